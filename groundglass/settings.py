@@ -1,0 +1,39 @@
+"""Settings, read from `GROUNDGLASS_*` environment variables."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from platformdirs import user_data_path
+from pydantic import AfterValidator, Field, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from groundglass.errors import SetupError
+
+Folder = Annotated[Path, AfterValidator(Path.expanduser)]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+
+
+class Settings(BaseSettings):
+    """Keyword arguments win over the environment. `docs/settings.md` explains each field."""
+
+    model_config = SettingsConfigDict(env_prefix="GROUNDGLASS_", env_ignore_empty=True, frozen=True)
+
+    model: str = "HuggingFaceTB/SmolVLM-500M-Instruct"
+    revision: str | None = None
+    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    precision: Precision = "auto"
+    tiling: bool = False
+    max_tokens: PositiveInt = 512
+    data_dir: Folder = Field(default_factory=lambda: user_data_path("groundglass"))
+    model_store: Folder | None = None
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            problems = (f"GROUNDGLASS_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
+            raise SetupError("; ".join(problems)) from None
+
+    @property
+    def store_dir(self) -> Path:
+        return self.model_store or self.data_dir / "models"
