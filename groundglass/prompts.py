@@ -1,0 +1,57 @@
+"""A question, and the text that the model is given for it."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from string import ascii_uppercase
+from typing import Literal
+
+from groundglass.errors import InputError, TooLargeError
+
+Style = Literal["short", "free"]
+
+SHORT_SUFFIX = "Answer the question using a single word or phrase."
+LETTER_SUFFIX = "Answer with the option's letter from the given choices directly."
+DEFAULT_MAX_TOKENS: dict[Style, int] = {"short": 32, "free": 256}
+MAX_CHARACTERS = 100_000
+
+# Tokenizers refuse lone surrogates, and databases refuse NUL.
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    options: tuple[str, ...] = ()
+    style: Style = "short"
+
+    @classmethod
+    def parse(cls, text: str, options: Sequence[str] = (), style: Style = "short") -> "Question":
+        """Check what a user typed, and even out the differences that they cannot see."""
+        if style not in DEFAULT_MAX_TOKENS:
+            raise InputError(f"The style must be 'short' or 'free', not {style!r}.")
+        if isinstance(options, str):
+            raise InputError("Options must be a list of strings, not one string.")
+        if len(text) + sum(map(len, options)) > MAX_CHARACTERS:
+            raise TooLargeError(f"The question and options are over the limit of {MAX_CHARACTERS:,} characters.")
+        if len(options) == 1 or len(options) > len(ascii_uppercase):
+            raise InputError(f"Give 2 to {len(ascii_uppercase)} options or none, not {len(options)}.")
+        question = cls(_clean(text), tuple(" ".join(_clean(option).split()) for option in options), style)
+        if not question.text:
+            raise InputError("The question is empty.")
+        if "" in question.options:
+            raise InputError(f"Option {question.options.index('') + 1} is empty.")
+        return question
+
+    @property
+    def prompt(self) -> str:
+        lines = [self.text, *(f"{ascii_uppercase[i]}. {option}" for i, option in enumerate(self.options))]
+        if self.style == "short":
+            lines.append(LETTER_SUFFIX if self.options else SHORT_SUFFIX)
+        return "\n".join(lines)
+
+
+def _clean(text: str) -> str:
+    text = _UNSTORABLE.sub("\ufffd", text).replace("\r\n", "\n").removeprefix("\ufeff")
+    return unicodedata.normalize("NFC", text).strip()
