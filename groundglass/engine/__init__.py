@@ -1,0 +1,1 @@
+"""Runs a vision-language model and captures its activations in the pass that makes the answer."""

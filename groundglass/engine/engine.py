@@ -1,0 +1,133 @@
+"""The engine: one thread that schedules, runs and collects, and sleeps when there is no work."""
+
+import threading
+import traceback
+from collections.abc import Iterable
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from contextlib import suppress
+
+from PIL import Image
+
+from groundglass.engine.loading import load_family
+from groundglass.engine.request import Generation, Request, View
+from groundglass.engine.runner import Runner
+from groundglass.engine.scheduler import Budget, Scheduler
+from groundglass.engine.sequence import Sequence
+from groundglass.engine.sites import Site
+from groundglass.engine.template import Template
+from groundglass.errors import InputError
+from groundglass.prompts import DEFAULT_MAX_TOKENS, Question
+from groundglass.settings import Settings
+
+
+class Engine:
+    """Greedy generation with captured activations. Every method may be called from any thread."""
+
+    backend = "torch"
+
+    def __init__(self, settings: Settings) -> None:
+        self.family, self.checkpoint = load_family(settings)
+        model = self.family.model
+        config = model.config.get_text_config()
+        stop = model.generation_config.eos_token_id
+        self.template = Template(self.family.processor)
+        self.device: str = model.device.type
+        self.precision = str(model.dtype).removeprefix("torch.")
+        self.layers: int = config.num_hidden_layers
+        self.heads: int = config.num_attention_heads
+        self.context: int = config.max_position_embeddings
+        self._image_token: int = model.config.image_token_id
+        self._stop_tokens: list[int] = stop if isinstance(stop, list) else [stop]
+        self._runner = Runner(self.family)
+        self._scheduler = Scheduler[Sequence](Budget())
+        self._lock = threading.Lock()
+        self._worker = ThreadPoolExecutor(1, "groundglass-engine")
+
+    def view(self, image: Image.Image) -> View:
+        prepared = self.family.prepare(image)
+        return View(prepared.placeholder, prepared.size, prepared.tiles, prepared.inputs)
+
+    def ask(
+        self,
+        view: View | None,
+        question: Question,
+        max_tokens: int | None = None,
+        sites: Iterable[Site] = (),
+        draft: Iterable[int] = (),
+    ) -> Request:
+        """Build a request, ready to submit. Without a view, the model is asked blind."""
+        max_tokens = max_tokens or DEFAULT_MAX_TOKENS[question.style]
+        prompt = self.template.encode(question.prompt, view.placeholder if view else None)
+        if len(prompt) + max_tokens > self.context:
+            raise InputError(
+                f"The prompt has {len(prompt)} tokens and the answer up to {max_tokens}, "
+                f"but the model's context is limited to {self.context}. Shorten the question."
+            )
+        return Request(prompt, view, max_tokens, tuple(sites), list(draft))
+
+    def submit(self, requests: Iterable[Request]) -> list[Future[Generation]]:
+        """Queue requests together, so that an idle engine always batches them the same way.
+
+        Cancelling a future stops its request at the next step.
+        """
+        sequences = [Sequence(request, self._image_token, self._stop_tokens) for request in requests]
+        with self._lock:
+            self._scheduler.waiting.extend(sequences)
+        self._worker.submit(self._run_until_idle)
+        return [sequence.future for sequence in sequences]
+
+    def generate(self, requests: Iterable[Request]) -> list[Generation]:
+        futures = self.submit(requests)
+        try:
+            return [future.result() for future in futures]
+        finally:
+            # After Ctrl-C or a failure, nobody waits for the rest.
+            for future in futures:
+                future.cancel()
+
+    def _run_until_idle(self) -> None:
+        while True:
+            with self._lock:
+                batch = self._scheduler.schedule()
+            if not batch:
+                return
+            self._step(batch)
+
+    def _step(self, batch: list[Sequence]) -> None:
+        try:
+            self._runner.step(batch)
+        except Exception as error:
+            # The frames hold the step's tensors, which a retry after running out of memory needs freed.
+            traceback.clear_frames(error.__traceback__)
+            if len(batch) == 1:
+                self._retire(batch[0], error)
+                return
+            for sequence in batch:
+                self._step([sequence])
+        else:
+            for sequence in batch:
+                if sequence.finished:
+                    self._retire(sequence)
+
+    def _retire(self, sequence: Sequence, error: Exception | None = None) -> None:
+        with self._lock:
+            self._scheduler.running.remove(sequence)
+        try:
+            outcome = error or self._collect(sequence)
+        except Exception as failure:
+            outcome = failure
+        # The caller may have cancelled during the step.
+        with suppress(InvalidStateError):
+            if isinstance(outcome, Exception):
+                sequence.future.set_exception(outcome)
+            else:
+                sequence.future.set_result(outcome)
+
+    def _collect(self, sequence: Sequence) -> Generation:
+        return Generation(
+            self.template.pieces([choice.token for choice in sequence.choices]),
+            sequence.choices,
+            "stop" if sequence.stopped else "length",
+            sequence.pool.read(self.heads),
+            sequence.draft_log_probabilities,
+        )

@@ -1,0 +1,112 @@
+"""Forward hooks that pool activations on the device, each request into sums of its own."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from enum import IntEnum
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from groundglass.engine.sites import Component, Pooling, Site
+
+Tap = tuple[Component, int]
+
+
+class Role(IntEnum):
+    """What a token is to its request. Every pooling is a mean over the tokens of some roles."""
+
+    IMAGE = 0
+    LAST_IMAGE = 1
+    LAST_PROMPT = 2
+    ANSWER = 3
+    LAST_ANSWER = 4
+    END = 5
+
+
+POOLED_ROLES = {
+    Pooling.LAST_PROMPT: (Role.LAST_PROMPT,),
+    Pooling.LAST_IMAGE: (Role.LAST_IMAGE,),
+    Pooling.LAST_ANSWER: (Role.LAST_ANSWER,),
+    Pooling.IMAGE_MEAN: (Role.IMAGE,),
+    Pooling.ANSWER_MEAN: (Role.ANSWER,),
+    Pooling.VISION_TAIL: (Role.IMAGE, Role.END),
+    Pooling.VISION_TEXT_MEAN: (Role.IMAGE, Role.ANSWER),
+}
+
+# The positions in a chunk of tokens that have a role.
+Marks = list[tuple[int, Role]]
+
+
+class Pool:
+    """One request's running sums: a row per role, and its taps side by side."""
+
+    def __init__(self, sites: Sequence[Site]) -> None:
+        self.sites = sites
+        self.taps: tuple[Tap, ...] = tuple(dict.fromkeys((site.component, site.layer) for site in sites))
+        self.roles = {role for site in sites for role in POOLED_ROLES[site.pooling]}
+        self._counts: Counter[Role] = Counter()
+        self._widths: list[int] = []
+        self._sums = torch.zeros(())
+
+    def add(self, sums: list[Tensor], marks: Marks) -> None:
+        counts = Counter(role for _, role in marks)
+        if counts[Role.LAST_ANSWER] and self._counts.pop(Role.LAST_ANSWER, 0):
+            self._sums[Role.LAST_ANSWER] = 0
+        self._counts += counts
+        self._widths = [part.shape[1] for part in sums]
+        self._sums = self._sums + torch.cat(sums, dim=1)
+
+    def start_from(self, prefix: "Pool") -> None:
+        self._counts, self._widths, self._sums = prefix._counts.copy(), prefix._widths, prefix._sums
+
+    def read(self, heads: int) -> dict[Site, NDArray[np.float32]]:
+        """Copy to the host, once. A pooling over no tokens, such as an empty answer's, is zero."""
+        if not self.sites:
+            return {}
+        sums = dict(zip(self.taps, self._sums.cpu().split(self._widths, dim=1), strict=True))
+        pooled = {}
+        for site in self.sites:
+            roles = list(POOLED_ROLES[site.pooling])
+            count = max(1, sum(self._counts[role] for role in roles))
+            mean = sums[site.component, site.layer].numpy()[roles].sum(axis=0) / np.float32(count)
+            pooled[site] = mean if site.head is None else mean.reshape(heads, -1)[site.head]
+        return pooled
+
+
+@contextmanager
+def recording(
+    layers: Any, taps: set[Tap], marks: Sequence[tuple[int, Marks]], device: torch.device
+) -> Iterator[dict[Tap, Tensor]]:
+    """Hook `taps` for one packed pass. `marks` holds each chunk's first row and its marks.
+
+    The pass fills the yielded dict with sums of shape (chunks, roles, width).
+    """
+    rows = torch.tensor([first + at for first, own in marks for at, _ in own], dtype=torch.long, device=device)
+    slots = [chunk * len(Role) + role for chunk, (_, own) in enumerate(marks) for _, role in own]
+    targets = torch.tensor(slots, dtype=torch.long, device=device)
+    sums: dict[Tap, Tensor] = {}
+
+    def record(tap: Tap, _module: nn.Module, inputs: tuple[Tensor, ...], output: Any) -> None:
+        component = tap[0]
+        # The heads' outputs exist apart only as the input of the output projection.
+        states = inputs[0] if component is Component.HEADS else output
+        picked = states[0].index_select(0, rows).float()
+        total = picked.new_zeros(len(marks) * len(Role), picked.shape[1]).index_add_(0, targets, picked)
+        sums[tap] = total.view(len(marks), len(Role), -1)
+
+    with ExitStack() as hooks:
+        for tap in taps:
+            hooks.enter_context(_module_at(layers, tap).register_forward_hook(partial(record, tap)))
+        yield sums
+
+
+def _module_at(layers: Any, tap: Tap) -> nn.Module:
+    component, index = tap
+    layer = layers[index]
+    module: nn.Module = {Component.RESIDUAL: layer, Component.MLP: layer.mlp}.get(component, layer.self_attn.o_proj)
+    return module

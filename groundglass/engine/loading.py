@@ -1,0 +1,54 @@
+"""Loads a model from the Hugging Face hub or a folder, and says exactly which one it is."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+from transformers.utils.hub import cached_file
+
+from groundglass.engine.attention import PACKED_ATTENTION
+from groundglass.engine.families import FAMILIES, Family
+from groundglass.engine.hardware import choose_device, choose_precision
+from groundglass.errors import SetupError
+from groundglass.settings import Settings
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    revision: str | None
+    # The weights identify a model: a copy in a folder is the same one, and a fine-tune in place is not.
+    weights_sha256: str
+
+
+def load_family(settings: Settings) -> tuple[Family, Checkpoint]:
+    device = choose_device(settings.device)
+    name, revision = settings.model, settings.revision
+    try:
+        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+        if config.model_type not in FAMILIES:
+            raise SetupError(f"{name} is of type {config.model_type}. Supported types: {', '.join(FAMILIES)}.")
+        # Pillow, even where torchvision is installed: the two resize differently.
+        processor = AutoProcessor.from_pretrained(name, revision=revision, backend="pil")
+        model = AutoModelForImageTextToText.from_pretrained(
+            name,
+            revision=revision,
+            dtype=choose_precision(settings.precision, device),
+            use_safetensors=True,
+            attn_implementation={"text_config": PACKED_ATTENTION},
+        )
+        folder = Path(str(cached_file(name, "config.json", revision=revision, local_files_only=True))).parent
+    except (OSError, ValueError) as error:
+        raise SetupError(f"Cannot load the model {name}: {error}") from error
+    family = FAMILIES[config.model_type](model.to(device).eval(), processor, settings.tiling)
+    commit = None if Path(name).is_dir() else folder.name
+    return family, Checkpoint(name, commit, _hash_weights(folder))
+
+
+def _hash_weights(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(folder.glob("*.safetensors")):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

@@ -1,0 +1,74 @@
+"""What goes into the engine, and what comes out."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from groundglass.engine.attention import KeyValues
+from groundglass.engine.hooks import Pool
+from groundglass.engine.sites import Site
+
+
+@dataclass
+class Prefix:
+    """The decoder's state after the last image token, which no question can change."""
+
+    tokens: list[int]
+    cache: KeyValues
+    pool: Pool
+
+
+@dataclass(eq=False)
+class View:
+    """An image as the model sees it. Requests that share a view share the work on the image."""
+
+    placeholder: str
+    size: tuple[int, int]
+    tiles: int
+    # The vision tower's inputs, until it has run; then its output.
+    content: dict[str, Tensor] | Tensor
+    prefix: Prefix | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: list[int]
+    view: View | None
+    max_tokens: int
+    sites: tuple[Site, ...] = ()
+    # A guess at the answer, scored in the prompt's pass. Decoding resumes where it is wrong.
+    draft: list[int] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.sites and self.draft:
+            raise ValueError("Activations cannot be captured over a draft: its tokens may be rejected.")
+
+
+class Choice(NamedTuple):
+    """A generated token, and how sure the model was of it."""
+
+    token: int
+    log_probability: float
+    margin: float
+    entropy: float
+
+
+@dataclass(frozen=True)
+class Generation:
+    # One of each per token. The stop token comes last, unless the answer was cut off.
+    pieces: list[str]
+    choices: list[Choice]
+    finish_reason: Literal["stop", "length"]
+    activations: dict[Site, NDArray[np.float32]]
+    draft_log_probabilities: list[float]
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces).strip()
+
+    @property
+    def tokens(self) -> list[int]:
+        return [choice.token for choice in self.choices]

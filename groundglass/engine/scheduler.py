@@ -1,0 +1,53 @@
+"""Decides which requests run in the next step. It holds no tensors."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+
+class Job(Protocol):
+    capacity: int
+
+    @property
+    def prefill_tokens(self) -> int: ...
+
+    @property
+    def cancelled(self) -> bool: ...
+
+
+J = TypeVar("J", bound=Job)
+
+
+@dataclass(frozen=True)
+class Budget:
+    sequences: int = 64
+    # Past this a step is no cheaper per token, and only holds up the running answers.
+    prefill_tokens: int = 768
+    cache_tokens: int = 12_288
+
+
+class Scheduler(Generic[J]):
+    """First come, first served. Jobs join and leave the running batch between any two steps."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.waiting: deque[J] = deque()
+        self.running: list[J] = []
+
+    def schedule(self) -> list[J]:
+        self.running = [job for job in self.running if not job.cancelled]
+        self.waiting = deque(job for job in self.waiting if not job.cancelled)
+        prefill = 0
+        while self.waiting and self._fits(self.waiting[0], prefill):
+            self.running.append(self.waiting.popleft())
+            prefill += self.running[-1].prefill_tokens
+        return list(self.running)
+
+    def _fits(self, job: J, prefill: int) -> bool:
+        """A job that is over a budget by itself still runs, when nothing else draws on that budget."""
+        reserved = sum(other.capacity for other in self.running)
+        return (
+            len(self.running) < self.budget.sequences
+            and (not prefill or prefill + job.prefill_tokens <= self.budget.prefill_tokens)
+            and (not reserved or reserved + job.capacity <= self.budget.cache_tokens)
+        )
