@@ -1,0 +1,53 @@
+"""Runs the model on everything that the labels of one image need."""
+
+from collections.abc import Sequence
+
+from groundglass.engine.engine import Engine
+from groundglass.engine.request import Generation
+from groundglass.engine.sites import Site
+from groundglass.images import Picture
+from groundglass.images.content_free import KINDS, draw_content_free
+from groundglass.images.perturbations import Strengths, perturb, seeded_rng
+from groundglass.labels import Observation
+from groundglass.prompts import Question
+
+
+class Labeller:
+    def __init__(self, engine: Engine, sites: Sequence[Site], strengths: Strengths) -> None:
+        self.engine = engine
+        self.sites = sites
+        self.strengths = strengths
+
+    def observe(self, picture: Picture, questions: Sequence[Question]) -> list[tuple[Observation, Generation]]:
+        """For each question, its observation and the pass that serving would make. Each image is encoded once."""
+        engine = self.engine
+        view = engine.view(picture.pixels)
+        served = engine.generate(engine.ask(view, question, sites=self.sites) for question in questions)
+
+        variants = perturb(picture, self.strengths)
+        # Most variants keep the answer, so one pass over it as a draft is usually all that they cost.
+        checks = engine.generate(
+            engine.ask(other, question, draft=original.tokens)
+            for other in (None, *map(engine.view, variants.values()))
+            for question, original in zip(questions, served, strict=True)
+        )
+        observed = []
+        for index, (question, original) in enumerate(zip(questions, served, strict=True)):
+            blind, *changed = checks[index :: len(questions)]
+            observation = Observation(
+                question,
+                original.pieces,
+                [choice.log_probability for choice in original.choices],
+                {name: generation.text for name, generation in zip(variants, changed, strict=True)},
+                blind.text,
+                blind.draft_log_probabilities,
+            )
+            observed.append((observation, original))
+        return observed
+
+    def ask_content_free(self, picture: Picture, question: Question) -> tuple[str, Generation]:
+        """Ask the question of an empty image in the picture's place. Returns the image's kind as well."""
+        rng = seeded_rng(picture, "content_free", self.strengths.seed)
+        kind = KINDS[rng.integers(len(KINDS))]
+        view = self.engine.view(draw_content_free(kind, rng))
+        return kind, self.engine.generate([self.engine.ask(view, question, sites=self.sites)])[0]

@@ -1,0 +1,1 @@
+"""Features, the probes over them, and the store that versions the probes."""

@@ -1,0 +1,61 @@
+"""The one feature function, for serving and training alike."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from groundglass.answers import key_tokens, normalise
+from groundglass.engine.request import Generation
+from groundglass.engine.sites import Site
+from groundglass.labels import log_odds
+from groundglass.prompts import Question
+
+# By name: a vector for one request, or a matrix with a row for each of many.
+Features = dict[str, NDArray[np.float32]]
+
+
+class _Statistics(NamedTuple):
+    """Of the tokens that decide the answer. Bundles refer to these by name, so a name keeps its meaning for good."""
+
+    least_margin: float
+    log_least_margin: float
+    log_odds: float
+    reply_log_odds: float
+    greatest_entropy: float
+    log_length: float
+    says_yes: bool
+    says_no: bool
+    has_options: bool
+
+
+OUTPUT_STATISTICS = tuple(f"output.{name}" for name in _Statistics._fields)
+
+
+def extract_features(question: Question, generation: Generation) -> Features:
+    statistics = np.array(_statistics(question, generation), np.float32)[:, None]
+    hidden = {str(site): vector for site, vector in generation.activations.items()}
+    return hidden | dict(zip(OUTPUT_STATISTICS, statistics, strict=True))
+
+
+def sites_of(feature_names: Iterable[str]) -> tuple[Site, ...]:
+    return tuple(Site.parse(name) for name in feature_names if name not in OUTPUT_STATISTICS)
+
+
+def _statistics(question: Question, generation: Generation) -> _Statistics:
+    key = generation.choices[key_tokens(generation.pieces, question.options)]
+    least_margin = min(choice.margin for choice in key)
+    answer = normalise(generation.text)
+    return _Statistics(
+        least_margin=least_margin,
+        log_least_margin=math.log1p(least_margin),
+        log_odds=log_odds(sum(choice.log_probability for choice in key)),
+        reply_log_odds=log_odds(sum(choice.log_probability for choice in generation.choices)),
+        greatest_entropy=max(choice.entropy for choice in key),
+        log_length=math.log(len(key)),
+        says_yes=answer == "yes",
+        says_no=answer == "no",
+        has_options=bool(question.options),
+    )

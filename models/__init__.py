@@ -1,0 +1,1 @@
+"""The probe bundles that ship with Groundglass. This folder installs as `groundglass_bundles`."""
