@@ -1,0 +1,1 @@
+"""Offline: labels a dataset with the model, fits probes and publishes them."""

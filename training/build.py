@@ -1,0 +1,68 @@
+"""Label a dataset with the model, fit the probes, and publish them as a bundle."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from groundglass.commands import exit_on_error
+
+_SKIPPED_SHOWN = 20
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m training.build", description=__doc__)
+    parser.add_argument(
+        "--data",
+        nargs="+",
+        action="extend",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="JSON Lines files with `image`, `question` and, for choices, `options`",
+    )
+    parser.add_argument("--limit", type=int, metavar="N", help="use at most N questions, taken image by image")
+    parser.add_argument("--promote", action="store_true", help="serve the new bundle even if it is not clearly better")
+    arguments = parser.parse_args(argv)
+    if arguments.limit is not None and arguments.limit < 1:
+        parser.error("--limit must be at least 1")
+    with exit_on_error(interrupted="Interrupted. Run the same command to resume."):
+        _run(arguments.data, arguments.limit, arguments.promote)
+
+
+def _run(files: list[Path], limit: int | None, promote: bool) -> None:
+    from groundglass.settings import Settings
+    from training.datasets import read_dataset
+    from training.evaluation import format_metrics
+    from training.pipeline import build
+
+    settings = Settings()
+    dataset = read_dataset(files, limit)
+    _report_skipped(dataset.skipped)
+    try:
+        outcome = build(dataset, settings, promote)
+    finally:
+        _report_skipped(dataset.skipped)
+
+    manifest = outcome.bundle.manifest
+    print(format_metrics(manifest.metrics))
+    print(f"Published {manifest.version} in {settings.store_dir}.")
+    if outcome.verdict.promote:
+        print(f"It serves from the next start: {outcome.verdict.reason}.")
+    else:
+        print(f"It does not serve: {outcome.verdict.reason}.")
+        print(f"To serve it anyway: groundglass probes promote {manifest.version}")
+
+
+def _report_skipped(skipped: list[str]) -> None:
+    """Print the rows that were skipped since the last report."""
+    if skipped:
+        more = [f"and {len(skipped) - _SKIPPED_SHOWN} more"] if len(skipped) > _SKIPPED_SHOWN else []
+        print(
+            f"Rows that cannot be used: {len(skipped)}", *skipped[:_SKIPPED_SHOWN], *more, sep="\n  ", file=sys.stderr
+        )
+        skipped.clear()
+
+
+if __name__ == "__main__":
+    main()

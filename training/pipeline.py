@@ -1,0 +1,101 @@
+"""A build: label, fit, measure, publish, and decide whether the new bundle serves."""
+
+import hashlib
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from groundglass.engine.engine import Engine
+from groundglass.errors import DataError
+from groundglass.probes.bundle import Bundle, Provenance, Source
+from groundglass.probes.features import Features
+from groundglass.probes.store import Store
+from groundglass.probes.target import Target
+from groundglass.settings import Settings
+from training.datasets import Dataset
+from training.evaluation import evaluate
+from training.fitting import candidate_features, fit_probes
+from training.labelling import label_dataset, make_labeller
+from training.promotion import Verdict, compare
+from training.shards import Shards
+from training.table import Table, is_held_out, load_table
+
+MIN_TRAINING_IMAGES = 10
+TEST_VECTORS = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    bundle: Bundle
+    verdict: Verdict
+
+
+def build(dataset: Dataset, settings: Settings, promote: bool = False) -> Outcome:
+    _require_images({group.digest for group in dataset.groups})
+    engine = Engine(settings)
+    target, store = Target.of(engine), Store(settings.store_dir)
+    # Before the long part, so that a damaged store is reported at once.
+    rival = store.load_serving(target) if target.key in store.serving_versions() and not promote else None
+
+    labeller = make_labeller(engine)
+    shards = Shards(settings.data_dir / "labels", labeller)
+    label_dataset(dataset, labeller, shards)
+
+    names = candidate_features(engine.layers)
+    table = load_table(dataset, shards, sorted({*names, *(rival.probes.feature_names if rival else ())}))
+    _require_images(set(table.images))
+    training, held_out = table.split()
+    probes = fit_probes(training, names)
+    provenance = Provenance(
+        precision=engine.precision,
+        backend=engine.backend,
+        perturbations=asdict(labeller.strengths),
+        data=_sources(dataset, table),
+    )
+    test_inputs = _test_inputs(training, probes.feature_names)
+    bundle = Bundle.create(probes, test_inputs, target, provenance, evaluate(probes, training, held_out))
+    store.publish(bundle)
+
+    if promote:
+        verdict = Verdict(True, "--promote was given")
+    elif rival is None:
+        verdict = Verdict(True, "no other bundle serves this model")
+    elif rival.manifest.version == bundle.manifest.version:
+        verdict = Verdict(True, "it is the bundle that served already")
+    else:
+        verdict = compare(probes, rival.probes, held_out)
+    if verdict.promote:
+        store.promote(bundle.manifest.version)
+    return Outcome(bundle, verdict)
+
+
+def _require_images(digests: set[str]) -> None:
+    held_out = sum(map(is_held_out, digests))
+    if len(digests) - held_out < MIN_TRAINING_IMAGES or not held_out:
+        raise DataError(
+            f"Too few images: {len(digests) - held_out} to train on and {held_out} held out, where a build needs "
+            f"{MIN_TRAINING_IMAGES} and 1. Add questions about more images, or raise --limit. Useful probes take "
+            "100 images or more."
+        )
+
+
+def _sources(dataset: Dataset, table: Table) -> list[Source]:
+    files = {origin.file for group in dataset.groups for origin in group.questions.values()}
+    sources = []
+    for file in sorted(files):
+        images = table.images[table.sources == file.name]
+        checksum = hashlib.sha256(file.read_bytes()).hexdigest()
+        sources.append(Source(file=file.name, sha256=checksum, questions=len(images), images=len(set(images))))
+    return sources
+
+
+def _test_inputs(training: Table, names: list[str]) -> Features:
+    """Drawn around the real images' mean: typical enough not to saturate a score, yet nobody's data."""
+    rng = np.random.default_rng(0)
+    real = training.labels["content_free"] == 0
+    inputs = {}
+    for name in names:
+        matrix = training.features[name][real]
+        drawn = rng.normal(matrix.mean(axis=0), matrix.std(axis=0) / 2, (TEST_VECTORS, matrix.shape[1]))
+        inputs[name] = drawn.astype(np.float32)
+    return inputs
