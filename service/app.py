@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from groundglass.errors import InputError, TooLargeError
 from groundglass.prediction import Prediction
 from service.metrics import Metrics
-from service.schemas import MAX_BODY_BYTES, Problem, read_request, request_body_schema
+from service.schemas import Problem, read_request, request_body_schema
 
 if TYPE_CHECKING:
     from groundglass.monitor import Monitor
@@ -27,7 +27,6 @@ def create_app(loading: "Future[Monitor]") -> FastAPI:
         title="Groundglass",
         summary="A vision-language model that says how far to trust each answer.",
         version=version("groundglass"),
-        max_body_size=MAX_BODY_BYTES,
     )
     metrics = Metrics()
 

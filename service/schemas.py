@@ -7,10 +7,11 @@ from fastapi import HTTPException, Request
 from pydantic import BaseModel, Field, ValidationError, field_validator
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
+from starlette.types import Message
 
 from groundglass.errors import InputError, TooLargeError
 from groundglass.images import decode_base64
-from groundglass.images.limits import MAX_IMAGE_BYTES, TOO_MANY_BYTES
+from groundglass.images.limits import MAX_IMAGE_BYTES
 from groundglass.prompts import Style
 
 # The largest image in wrapped base64, and room for the text.
@@ -46,8 +47,7 @@ def request_body_schema() -> dict[str, Any]:
 
 
 async def read_request(request: Request) -> PredictRequest:
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        raise TooLargeError(f"The request is too large. {TOO_MANY_BYTES}")
+    request = _limited(request)
     match request.headers.get("content-type", "").partition(";")[0].strip().lower():
         case "application/json":
             return await run_in_threadpool(_from_json, await request.body())
@@ -55,6 +55,21 @@ async def read_request(request: Request) -> PredictRequest:
             return await run_in_threadpool(_validate, await _form_fields(request))
         case _:
             raise HTTPException(415, "Send multipart/form-data, or JSON with `Content-Type: application/json`.")
+
+
+def _limited(request: Request) -> Request:
+    """Starlette's own body limit answers without saying what the limit is."""
+    declared, received = int(request.headers.get("content-length", 0)), 0
+
+    async def receive() -> Message:
+        nonlocal received
+        if max(declared, received) > MAX_BODY_BYTES:
+            raise TooLargeError(f"The request is too large: an image may have up to {MAX_IMAGE_BYTES // 2**20} MB.")
+        message = await request.receive()
+        received += len(message.get("body", b""))
+        return message
+
+    return Request(request.scope, receive)
 
 
 async def _form_fields(request: Request) -> dict[str, object]:
