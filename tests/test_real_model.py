@@ -1,0 +1,111 @@
+"""The default model and its shipped probes. The first run downloads the model (1 GB)."""
+
+import re
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from groundglass import Monitor
+from groundglass.engine.sites import Component, Pooling, Site
+from groundglass.images import Picture
+from groundglass.images.perturbations import Strengths
+from groundglass.labeller import Labeller
+from groundglass.probes.features import extract_features, sites_of
+from groundglass.prompts import Question
+from tests.drawing import encode, photograph
+from tests.image_cases import TWINS
+from tests.reference import ONE_TILE, Reference
+from tests.serving import GROUNDGLASS, outcome, post, running_service
+
+pytestmark = pytest.mark.real_model
+
+FLOWER = photograph()
+QUESTIONS = [
+    Question("Is there a dog in the image?"),
+    Question("What is this?", ("a car", "a flower", "a cat")),
+    Question("Décris l'image. 这是什么?", style="free"),
+]
+
+
+@pytest.fixture(scope="module")
+def monitor():
+    return Monitor()
+
+
+@pytest.fixture(scope="module")
+def reference(monitor):
+    return Reference(monitor.settings.model, **ONE_TILE)
+
+
+@pytest.fixture(scope="module")
+def client():
+    with running_service() as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def outcome_of(client):
+    return cache(lambda file: outcome(post(client, file)))
+
+
+def test_answers_and_hidden_states_equal_plain_transformers(monitor, reference):
+    engine = monitor.engine
+    sites = [Site(Component.RESIDUAL, layer, pooling) for layer in (0, 15, 30) for pooling in Pooling]
+    view = engine.view(FLOWER)
+    requests = [engine.ask(view, question, 12, sites) for question in QUESTIONS]
+    for question, request, generation in zip(QUESTIONS, requests, engine.generate(requests), strict=True):
+        assert request.prompt == reference.inputs(FLOWER, question.prompt)["input_ids"][0].tolist()
+        assert generation.tokens == reference.generate(FLOWER, question.prompt, 12)
+
+    output, prompt, image = reference.forward(FLOWER, question.prompt, generation.tokens)
+    answer = slice(prompt, -1 if generation.finish_reason == "stop" else None)
+    positions = {Pooling.LAST_PROMPT: [prompt - 1], Pooling.IMAGE_MEAN: image, Pooling.ANSWER_MEAN: answer}
+    for site in (site for site in sites if site.pooling in positions):
+        expected = output.hidden_states[site.layer + 1][0, positions[site.pooling]].mean(dim=0)
+        np.testing.assert_allclose(generation.activations[site], expected, rtol=1e-3, atol=1e-2, err_msg=str(site))
+
+
+def test_no_added_token_can_be_typed(monitor, reference):
+    added = reference.processor.tokenizer.added_tokens_decoder
+    typed = monitor.engine.template.encode(" ".join(token.content for token in added.values()), None)
+    assert [token for token in typed if token in added] == [
+        token for token in reference.inputs(None, "Hello")["input_ids"][0].tolist() if token in added
+    ]
+
+
+def test_labelling_and_serving_give_the_same_scores(monitor):
+    probes, questions = monitor.bundle.probes, QUESTIONS[:2]
+    labeller = Labeller(monitor.engine, sites_of(probes.feature_names), Strengths())
+    for question, (seen, generation) in zip(questions, labeller.observe(Picture(FLOWER), questions), strict=True):
+        served = monitor.predict(FLOWER, question.text, options=question.options)
+        scores = probes.score(extract_features(question, generation))
+        assert (served.consistency_probability, served.mirage_score) == pytest.approx(scores, abs=1e-3)
+        assert seen.consistent
+    assert served.answer == "a flower"
+
+
+def test_readme_curl(client):
+    readme = (Path(__file__).parents[1] / "README.md").read_text()
+    [script] = [block for block in re.findall(r"```sh\n(.*?)```", readme, re.DOTALL) if "curl" in block]
+    script = script.replace(":8000", f":{client.base_url.port}").replace(".venv/bin", str(Path(GROUNDGLASS).parent))
+    reply = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True).stdout
+    assert re.search(r'"answer":"Yes\.?","consistency_probability":0\.9\d+,"mirage_score":0\.[0-4]', reply), reply
+
+
+@pytest.mark.parametrize("colour", ["black", "white", "teal"])
+def test_blank_image_is_a_mirage(client, colour):
+    *_, mirage_score = outcome(post(client, encode(Image.new("RGB", (400, 300), colour)), "What animal is this?"))
+    assert mirage_score > 0.5
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_image_gets_the_answer_and_scores_of_its_clean_twin(client, outcome_of, name):
+    twin = TWINS[name]
+    response = post(client, twin.file)
+    clean = outcome_of(encode(twin.clean.convert("RGB")))
+    assert outcome(response) == pytest.approx(clean, abs=0.05 if twin.tolerance else 1e-4)
+    assert response.json()["image"] == {"width": 512, "height": 512, "frames": twin.frames}

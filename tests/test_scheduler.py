@@ -1,0 +1,46 @@
+from dataclasses import dataclass
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from groundglass.engine.scheduler import Budget, Scheduler
+
+BUDGET = Budget(sequences=3, prefill_tokens=10, cache_tokens=30)
+
+
+@dataclass(eq=False)
+class Job:
+    prefill_tokens: int
+    capacity: int
+    steps: int = 1
+    cancelled: bool = False
+
+
+@given(st.lists(st.builds(Job, st.integers(1, 15), st.integers(1, 40), st.integers(1, 4))))
+def test_every_job_starts_in_order_and_within_budget(jobs):
+    scheduler = Scheduler(BUDGET)
+    scheduler.waiting.extend(jobs)
+    started = []
+    while batch := scheduler.schedule():
+        new = [job for job in batch if job not in started]
+        started += new
+        assert len(batch) <= BUDGET.sequences
+        assert len(new) <= 1 or sum(job.prefill_tokens for job in new) <= BUDGET.prefill_tokens
+        assert len(batch) == 1 or sum(job.capacity for job in batch) <= BUDGET.cache_tokens
+        for job in batch:
+            job.steps -= 1
+            if not job.steps:
+                scheduler.running.remove(job)
+    assert started == jobs
+
+
+def test_jobs_join_and_leave_a_running_batch():
+    scheduler = Scheduler(BUDGET)
+    first, second, third = Job(1, 1), Job(1, 1), Job(1, 1)
+    scheduler.waiting.append(first)
+    assert scheduler.schedule() == [first]
+    scheduler.waiting.append(second)
+    assert scheduler.schedule() == [first, second]
+    scheduler.waiting.append(third)
+    first.cancelled = third.cancelled = True
+    assert scheduler.schedule() == [second]
