@@ -1,6 +1,7 @@
 """Runs the model on everything that the labels of one image need."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from groundglass.engine.engine import Engine
 from groundglass.engine.request import Generation
@@ -24,7 +25,8 @@ class Labeller:
         view = engine.view(picture.pixels)
         served = engine.generate(engine.ask(view, question, sites=self.sites) for question in questions)
 
-        variants = perturb(picture, self.strengths)
+        # Never smaller than the model sees the original, or lost detail would count as inconsistency.
+        variants = perturb(picture, replace(self.strengths, max_side=max(self.strengths.max_side, *view.size)))
         # Most variants keep the answer, so one pass over it as a draft is usually all that they cost.
         checks = engine.generate(
             engine.ask(other, question, draft=original.tokens)

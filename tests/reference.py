@@ -1,13 +1,15 @@
 """Plain transformers, which the engine must agree with."""
 
 import torch
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import PROCESSOR_MAPPING, AutoModelForImageTextToText
+
+from groundglass.engine.loading import without_video
 
 
 class Reference:
     def __init__(self, name, **image_options):
-        self.processor = AutoProcessor.from_pretrained(name, backend="pil")
         self.model = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32).eval()
+        self.processor = without_video(PROCESSOR_MAPPING[type(self.model.config)]).from_pretrained(name, backend="pil")
         self.image_options = image_options
 
     def inputs(self, image, text):
@@ -20,6 +22,16 @@ class Reference:
         inputs = self.inputs(image, text)
         output = self.model.generate(**inputs, max_new_tokens=max_tokens, do_sample=False)
         return output[0, inputs["input_ids"].shape[1] :].tolist()
+
+    def generate_with_states(self, image, text, max_tokens, layer):
+        """The answer, and the layer's output at the last prompt token and at each answer token."""
+        inputs = self.inputs(image, text)
+        # One more, because a token has no state until the next is generated.
+        output = self.model.generate(
+            **inputs, max_new_tokens=max_tokens + 1, output_hidden_states=True, return_dict_in_generate=True
+        )
+        tokens = output.sequences[0, inputs["input_ids"].shape[1] :][:max_tokens].tolist()
+        return tokens, torch.stack([step[layer + 1][0, -1] for step in output.hidden_states])
 
     @torch.no_grad()
     def forward(self, image, text, answer):

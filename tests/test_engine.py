@@ -27,16 +27,6 @@ def answer(engine, image=IMAGE, question=QUESTION, max_tokens=6, **options):
     return engine.generate([engine.ask(engine.view(image), question, max_tokens, **options)])[0]
 
 
-def test_mixed_batch_equals_plain_generate(engine, reference):
-    images = [IMAGE, shapes(1, (20, 90)), None]
-    views = [image and engine.view(image) for image in images]
-    cases = list(product(range(3), [QUESTION, Question("Why? " * 9, style="free")], [1, 12]))
-    generations = engine.generate(engine.ask(views[i], question, limit) for i, question, limit in cases)
-    for (i, question, limit), generation in zip(cases, generations, strict=True):
-        assert generation.tokens == reference.generate(images[i], question.prompt, limit)
-    assert len({tuple(generation.tokens) for generation in generations}) > 6
-
-
 def test_tiled_image_equals_plain_generate(random_model):
     engine = Engine(Settings(model=random_model, tiling=True))
     assert engine.view(IMAGE).size == (64, 64)

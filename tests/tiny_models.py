@@ -1,15 +1,11 @@
 """Tiny models with random weights, saved to a folder as real checkpoints are."""
 
 import torch
+import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import (
-    AutoModelForImageTextToText,
-    Idefics3Config,
-    Idefics3ImageProcessorPil,
-    Idefics3Processor,
-    PreTrainedTokenizerFast,
-)
+from transformers import AutoModelForImageTextToText, PreTrainedTokenizerFast
 
+from groundglass.engine.loading import without_video
 from groundglass.prompts import LETTER_SUFFIX, SHORT_SUFFIX
 
 TEMPLATE = (
@@ -37,15 +33,19 @@ VISION_CONFIG = {
 }
 
 
-def make_tokenizer(*controls):
+def make_tokenizer(*controls, **named):
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(vocab_size=400, initial_alphabet=pre_tokenizers.ByteLevel.alphabet())
     backend.train_from_iterator([SHORT_SUFFIX, LETTER_SUFFIX, "User: Is there a dog? Assistant: yes no"], trainer)
-    backend.add_special_tokens(["<start>", "<end_of_utterance>", "<pad>", *controls])
+    backend.add_special_tokens(["<start>", "<end_of_utterance>", "<pad>", *controls, *named.values()])
     return PreTrainedTokenizerFast(
-        tokenizer_object=backend, bos_token="<start>", eos_token="<end_of_utterance>", pad_token="<pad>"
+        tokenizer_object=backend,
+        bos_token="<start>",
+        eos_token="<end_of_utterance>",
+        pad_token="<pad>",
+        extra_special_tokens=named,
     )
 
 
@@ -57,9 +57,9 @@ def text_config(tokenizer, **extra):
 def idefics3():
     tiles = [f"<row_{row}_col_{column}>" for row in (1, 2) for column in (1, 2)]
     tokenizer = make_tokenizer("<image>", "<fake_token_around_image>", "<global-img>", *tiles)
-    images = Idefics3ImageProcessorPil(size={"longest_edge": 64}, max_image_size={"longest_edge": 32})
-    processor = Idefics3Processor(images, tokenizer, 4, chat_template=TEMPLATE.replace("IMAGE", "<image>"))
-    config = Idefics3Config(
+    images = transformers.Idefics3ImageProcessorPil(size={"longest_edge": 64}, max_image_size={"longest_edge": 32})
+    processor = transformers.Idefics3Processor(images, tokenizer, 4, chat_template=TEMPLATE.replace("IMAGE", "<image>"))
+    config = transformers.Idefics3Config(
         text_config=text_config(tokenizer, model_type="llama"),
         vision_config=VISION_CONFIG,
         image_token_id=processor.image_token_id,
@@ -67,6 +67,69 @@ def idefics3():
         scale_factor=2,
     )
     return config, processor
+
+
+def llava():
+    tokenizer = make_tokenizer(image_token="<image>")
+    images = transformers.CLIPImageProcessorPil(size={"shortest_edge": 32}, crop_size={"height": 32, "width": 32})
+    template = TEMPLATE.replace("IMAGE", " <image>\n")
+    processor = transformers.LlavaProcessor(images, tokenizer, 8, "default", template, num_additional_image_tokens=1)
+    config = transformers.LlavaConfig(
+        text_config=text_config(tokenizer, model_type="llama"),
+        vision_config=VISION_CONFIG | {"model_type": "clip_vision_model"},
+        image_token_id=tokenizer.image_token_id,
+    )
+    return config, processor
+
+
+def _patch_grid(prefix, images, vision, text, boundary="vision", placeholder="<open><image><close>"):
+    named = {"image_token": "<image>", "video_token": "<video>"}
+    named |= {f"{boundary}_start_token": "<open>", f"{boundary}_end_token": "<close>"}
+    if boundary == "image":
+        named |= {"video_start_token": "<play>", "video_end_token": "<stop>"}
+    tokenizer = make_tokenizer(**named)
+    images = getattr(transformers, f"{images}ImageProcessorPil")(
+        size={"shortest_edge": 32**2, "longest_edge": 96**2}, patch_size=8
+    )
+    processor = without_video(getattr(transformers, f"{prefix}Processor"))(
+        images, tokenizer, chat_template=TEMPLATE.replace("IMAGE", placeholder)
+    )
+    config = getattr(transformers, f"{prefix}Config")(
+        text_config=text_config(tokenizer, **text),
+        vision_config={"patch_size": 8, "initializer_range": 0.2} | vision,
+        **{f"{name}_id": tokenizer.convert_tokens_to_ids(token) for name, token in named.items()},
+    )
+    return config, processor
+
+
+_MROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}}
+_TOWER = {"depth": 3, "hidden_size": 16, "num_heads": 2, "intermediate_size": 16, "out_hidden_size": 32}
+
+
+def qwen2_vl():
+    return _patch_grid("Qwen2VL", "Qwen2VL", {"depth": 2, "embed_dim": 16, "hidden_size": 32, "num_heads": 2}, _MROPE)
+
+
+def qwen2_5_vl():
+    return _patch_grid("Qwen2_5_VL", "Qwen2VL", _TOWER | {"fullatt_block_indexes": [1], "window_size": 32}, _MROPE)
+
+
+def qwen3_vl():
+    vision = _TOWER | {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 16}
+    return _patch_grid("Qwen3VL", "Qwen2VL", vision, _MROPE | {"head_dim": 8})
+
+
+def glm4v():
+    return _patch_grid("Glm4v", "Glm4v", _TOWER | {"image_size": 32}, _MROPE, "image")
+
+
+def glm46v():
+    return _patch_grid("Glm46V", "Glm46V", _TOWER | {"image_size": 32}, _MROPE, "image")
+
+
+def ovis2_5():
+    vision = VISION_CONFIG | {"vocab_size": 20, "window_size": 32, "max_position_embeddings": 16}
+    return _patch_grid("Ovis2_5", "Ovis2_5", vision, {"model_type": "qwen3", "head_dim": 16}, "image", "<image>")
 
 
 def save_model(folder, family=idefics3, seed=0, says_yes_or_no=False):

@@ -36,7 +36,6 @@ class Engine:
         self.layers: int = config.num_hidden_layers
         self.heads: int = config.num_attention_heads
         self.context: int = config.max_position_embeddings
-        self._image_token: int = model.config.image_token_id
         self._stop_tokens: list[int] = stop if isinstance(stop, list) else [stop]
         self._runner = Runner(self.family)
         self._scheduler = Scheduler[Sequence](Budget())
@@ -45,7 +44,7 @@ class Engine:
 
     def view(self, image: Image.Image) -> View:
         prepared = self.family.prepare(image)
-        return View(prepared.placeholder, prepared.size, prepared.tiles, prepared.inputs)
+        return View(prepared.placeholder, prepared.size, prepared.inputs)
 
     def ask(
         self,
@@ -63,14 +62,16 @@ class Engine:
                 f"The prompt has {len(prompt)} tokens and the answer up to {max_tokens}, "
                 f"but the model's context is limited to {self.context}. Shorten the question."
             )
-        return Request(prompt, view, max_tokens, tuple(sites), list(draft))
+        family = self.family
+        prefix_length = len(prompt) - prompt[::-1].index(family.image_token) + family.closing_tokens if view else 0
+        return Request(prompt, view, prefix_length, max_tokens, tuple(sites), list(draft))
 
     def submit(self, requests: Iterable[Request]) -> list[Future[Generation]]:
         """Queue requests together, so that an idle engine always batches them the same way.
 
         Cancelling a future stops its request at the next step.
         """
-        sequences = [Sequence(request, self._image_token, self._stop_tokens) for request in requests]
+        sequences = [Sequence(request, self._stop_tokens) for request in requests]
         with self._lock:
             self._scheduler.waiting.extend(sequences)
         self._worker.submit(self._run_until_idle)

@@ -1,12 +1,17 @@
-"""What differs between model families: how an image becomes placeholder tokens and embeddings."""
+"""What differs between model families: how an image becomes tokens, embeddings and positions."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import torch
 from PIL import Image
 from torch import Tensor
+
+# Processors that keep the aspect ratio refuse a thinner image, or enlarge it without bound.
+_MAX_ASPECT_RATIO = 32
+_MIN_SIDE = 32
+UNTILED_IMAGE_TOKENS = 1024
 
 
 @dataclass(frozen=True)
@@ -16,34 +21,65 @@ class Prepared:
     inputs: dict[str, Tensor]
     placeholder: str
     size: tuple[int, int]
-    tiles: int = 1
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The vision tower's output, with a row for each image token."""
+
+    embeddings: Tensor
+    grid: Tensor | None = None
+    # Qwen3-VL adds these to the residual stream after its first layers.
+    deepstack: list[Tensor] = field(default_factory=list)
 
 
 class Family(ABC):
+    # The image processor's settings that decide which pixels the model sees.
+    pixel_settings: ClassVar[tuple[str, ...]]
+    # How many tokens after the last image token still belong to the image.
+    closing_tokens: ClassVar[int] = 0
+
     def __init__(self, model: Any, processor: Any, tiling: bool) -> None:
         self.model = model
         self.processor = processor
         self.tiling = tiling
+        self.image_token: int = model.config.image_token_id
 
     @abstractmethod
     def prepare(self, image: Image.Image) -> Prepared: ...
 
-    @abstractmethod
     def preprocessing(self) -> dict[str, Any]:
-        """Everything that decides which pixels the model sees. A probe is bound to it."""
+        """A probe is bound to this."""
+        settings = self.processor.image_processor.to_dict()
+        names = (*self.pixel_settings, "resample", "image_mean", "image_std")
+        return {"tiling": self.tiling} | {name: settings[name] for name in names}
 
-    def embed(self, inputs: dict[str, Tensor]) -> Tensor:
-        """One embedding for each image token."""
+    def encode(self, inputs: dict[str, Tensor]) -> Encoded:
         on_device = {name: value.to(self.model.device) for name, value in inputs.items()}
         on_device["pixel_values"] = on_device["pixel_values"].to(self.model.dtype)
-        return torch.cat(list(self.model.get_image_features(**on_device).pooler_output))
+        output = self.model.get_image_features(**on_device)
+        deepstack = [torch.cat(features) for features in output.get("deepstack_features", ())]
+        return Encoded(torch.cat(list(output.pooler_output)), inputs.get("image_grid_thw"), deepstack)
 
-    def _processor_settings(self, *names: str) -> dict[str, Any]:
-        settings = self.processor.image_processor.to_dict()
-        return {name: settings[name] for name in (*names, "resample", "image_mean", "image_std")}
+    def merge(self, tokens: Tensor, embeddings: Tensor, image: Encoded) -> None:
+        """Write the image into the embeddings of the tokens that stand for it."""
+        embeddings[tokens == self.image_token] = image.embeddings
+
+    def text_positions(self, start: int, stop: int) -> Tensor:
+        return torch.arange(start, stop)[None]
+
+    def image_positions(self, tokens: list[int], image: Encoded) -> Tensor:
+        """Of a prompt up to the end of its image."""
+        return self.text_positions(0, len(tokens))
+
+    def decoder_options(self, image_rows: Tensor, images: list[Encoded]) -> dict[str, Any]:
+        """What else the decoder needs in a step that holds these images."""
+        return {}
 
 
 class Idefics3(Family):
+    pixel_settings = ("size", "max_image_size")
+
     def __init__(self, model: Any, processor: Any, tiling: bool) -> None:
         super().__init__(model, processor, tiling)
         # The patch embeddings come out transposed, and every layer norm would pay to undo that.
@@ -60,14 +96,82 @@ class Idefics3(Family):
             input_data_format="channels_first",
             return_tensors="pt",
         )
-        pixels = inputs["pixel_values"]
-        _, tiles, _, height, width = pixels.shape
-        rows, columns = (max(1, inputs[name][0][0]) for name in ("rows", "cols"))
+        height, width = inputs["pixel_values"].shape[-2:]
+        rows, columns = (max(1, int(inputs[name][0][0])) for name in ("rows", "cols"))
         placeholder = self.processor.replace_image_token(inputs, 0)
-        return Prepared({"pixel_values": pixels}, placeholder, (width * columns, height * rows), tiles)
-
-    def preprocessing(self) -> dict[str, Any]:
-        return {"tiling": self.tiling} | self._processor_settings("size", "max_image_size")
+        return Prepared({"pixel_values": inputs["pixel_values"]}, placeholder, (width * columns, height * rows))
 
 
-FAMILIES: dict[str, type[Family]] = {"idefics3": Idefics3}
+class Llava(Family):
+    pixel_settings = ("size", "crop_size")
+
+    def prepare(self, image: Image.Image) -> Prepared:
+        inputs = self.processor.image_processor([_not_too_thin(image)], return_tensors="pt")
+        height, width = inputs["pixel_values"].shape[-2:]
+        return Prepared(dict(inputs), self.processor.replace_image_token(inputs, 0), (width, height))
+
+
+class _PatchGrid(Family):
+    """Families that take an image at about its own size, as a grid of patches."""
+
+    pixel_settings = ("size", "patch_size", "merge_size")
+
+    def prepare(self, image: Image.Image) -> Prepared:
+        processor = self.processor.image_processor
+        size = dict(processor.size)
+        if not self.tiling:
+            pixels_per_token = (processor.patch_size * processor.merge_size) ** 2
+            size["longest_edge"] = min(size["longest_edge"], UNTILED_IMAGE_TOKENS * pixels_per_token)
+        inputs = processor([_not_too_thin(image)], size=size, return_tensors="pt")
+        _, height, width = (inputs["image_grid_thw"][0] * processor.patch_size).tolist()
+        return Prepared(dict(inputs), self.processor.replace_image_token(inputs, 0), (width, height))
+
+
+class Ovis(_PatchGrid):
+    closing_tokens = 1
+
+    def merge(self, tokens: Tensor, embeddings: Tensor, image: Encoded) -> None:
+        super().merge(tokens, embeddings, image)
+        config = self.model.config
+        indicators = self.model.model.multi_modal_projector.get_visual_indicator_features(embeddings.device)
+        embeddings[tokens == config.image_start_token_id] = indicators[0].to(embeddings.dtype)
+        embeddings[tokens == config.image_end_token_id] = indicators[1].to(embeddings.dtype)
+
+
+class MultimodalRope(_PatchGrid):
+    """Qwen-VL and GLM-V: a position has three axes, and an image advances them by less than its length."""
+
+    def text_positions(self, start: int, stop: int) -> Tensor:
+        return torch.arange(start, stop).expand(3, 1, -1)
+
+    def image_positions(self, tokens: list[int], image: Encoded) -> Tensor:
+        ids = torch.tensor([tokens])
+        positions: Tensor
+        positions, _ = self.model.model.get_rope_index(
+            ids, mm_token_type_ids=(ids == self.image_token).int(), image_grid_thw=image.grid
+        )
+        return positions
+
+
+class Qwen3(MultimodalRope):
+    def decoder_options(self, image_rows: Tensor, images: list[Encoded]) -> dict[str, Any]:
+        per_layer = zip(*(image.deepstack for image in images), strict=True)
+        return {"visual_pos_masks": image_rows[None], "deepstack_visual_embeds": list(map(torch.cat, per_layer))}
+
+
+def _not_too_thin(image: Image.Image) -> Image.Image:
+    longest = _MAX_ASPECT_RATIO * max(_MIN_SIDE, min(image.size))
+    width, height = (min(max(side, _MIN_SIDE), longest) for side in image.size)
+    return image.resize((width, height))
+
+
+FAMILIES: dict[str, type[Family]] = {
+    "idefics3": Idefics3,
+    "llava": Llava,
+    "qwen2_vl": MultimodalRope,
+    "qwen2_5_vl": MultimodalRope,
+    "qwen3_vl": Qwen3,
+    "ovis2_5": Ovis,
+    "glm4v": MultimodalRope,
+    "glm46v": MultimodalRope,
+}

@@ -3,8 +3,9 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+from transformers import PROCESSOR_MAPPING, AutoConfig, AutoModelForImageTextToText
 from transformers.utils.hub import cached_file
 
 from groundglass.engine.attention import PACKED_ATTENTION
@@ -30,7 +31,9 @@ def load_family(settings: Settings) -> tuple[Family, Checkpoint]:
         if config.model_type not in FAMILIES:
             raise SetupError(f"{name} is of type {config.model_type}. Supported types: {', '.join(FAMILIES)}.")
         # Pillow, even where torchvision is installed: the two resize differently.
-        processor = AutoProcessor.from_pretrained(name, revision=revision, backend="pil")
+        processor = without_video(PROCESSOR_MAPPING[type(config)]).from_pretrained(
+            name, revision=revision, backend="pil"
+        )
         model = AutoModelForImageTextToText.from_pretrained(
             name,
             revision=revision,
@@ -44,6 +47,12 @@ def load_family(settings: Settings) -> tuple[Family, Checkpoint]:
     family = FAMILIES[config.model_type](model.to(device).eval(), processor, settings.tiling)
     commit = None if Path(name).is_dir() else folder.name
     return family, Checkpoint(name, commit, _hash_weights(folder))
+
+
+def without_video(processor_class: Any) -> Any:
+    """The processor less its video part, which needs torchvision."""
+    parts = [part for part in processor_class.get_attributes() if part != "video_processor"]
+    return type(processor_class.__name__, (processor_class,), {"get_attributes": classmethod(lambda _: parts)})
 
 
 def _hash_weights(folder: Path) -> str:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from groundglass.engine.attention import KeyValues
+from groundglass.engine.families import Encoded
 from groundglass.engine.hooks import Pool
 from groundglass.engine.sites import Site
 
@@ -19,6 +20,8 @@ class Prefix:
     tokens: list[int]
     cache: KeyValues
     pool: Pool
+    # Added to the positions of the tokens that follow.
+    position_shift: int
 
 
 @dataclass(eq=False)
@@ -27,9 +30,8 @@ class View:
 
     placeholder: str
     size: tuple[int, int]
-    tiles: int
     # The vision tower's inputs, until it has run; then its output.
-    content: dict[str, Tensor] | Tensor
+    content: dict[str, Tensor] | Encoded
     prefix: Prefix | None = None
 
 
@@ -37,6 +39,8 @@ class View:
 class Request:
     prompt: list[int]
     view: View | None
+    # How much of the prompt ends with the image, and so is the same for every question.
+    prefix_length: int
     max_tokens: int
     sites: tuple[Site, ...] = ()
     # A guess at the answer, scored in the prompt's pass. Decoding resumes where it is wrong.

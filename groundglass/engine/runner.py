@@ -1,65 +1,15 @@
 """One step of the model over a packed batch of sequences."""
 
-from dataclasses import dataclass
 from itertools import islice
 
 import torch
 from torch import Tensor
 
-from groundglass.engine.attention import KeyValues, Segment
+from groundglass.engine.batch import Batch
 from groundglass.engine.families import Family
-from groundglass.engine.hooks import Marks, Pool, Role, Tap, recording
-from groundglass.engine.request import Choice, Prefix, View
+from groundglass.engine.hooks import Tap, recording
+from groundglass.engine.request import Choice
 from groundglass.engine.sequence import Sequence
-
-
-@dataclass
-class _Chunk:
-    """Consecutive tokens of one sequence, or of a prefix that sequences share."""
-
-    tokens: list[int]
-    segment: Segment
-    marks: Marks
-    pool: Pool
-    # The prefix that this chunk continues, and the view whose prefix it is.
-    continues: Prefix | None = None
-    shows: View | None = None
-
-
-class _Batch:
-    def __init__(self, image_token: int) -> None:
-        self.image_token = image_token
-        self.tokens: list[int] = []
-        self.chunks: list[_Chunk] = []
-        self.new_prefixes: dict[View, Prefix] = {}
-        self.predicting_rows: list[int] = []
-        self.expected: list[int] = []
-
-    def add(self, sequence: Sequence) -> None:
-        view = sequence.request.view
-        prefix = self._prefix(sequence, view) if view and not sequence.cached else None
-        tokens = sequence.next_tokens()
-        segment = Segment(self._extend(tokens), sequence.position, sequence.cache, prefix.cache if prefix else None)
-        self.chunks.append(_Chunk(tokens, segment, sequence.marks(tokens), sequence.pool, continues=prefix))
-        expected = sequence.expected()
-        self.predicting_rows += range(len(self.tokens) - len(expected), len(self.tokens))
-        self.expected += expected
-
-    def _prefix(self, sequence: Sequence, view: View) -> Prefix:
-        tokens, sites = sequence.request.prompt[: sequence.prefix_length], sequence.request.sites
-        for known in (self.new_prefixes.get(view), view.prefix):
-            if known and known.tokens == tokens and known.pool.taps == sequence.pool.taps:
-                return known
-        prefix = self.new_prefixes[view] = Prefix(tokens, KeyValues(len(tokens)), Pool(sites))
-        marks = [(at, Role.IMAGE) for at, token in enumerate(tokens) if token == self.image_token]
-        marks.append((len(tokens) - 1, Role.LAST_IMAGE))
-        segment = Segment(self._extend(tokens), 0, prefix.cache)
-        self.chunks.append(_Chunk(tokens, segment, marks if sites else [], prefix.pool, shows=view))
-        return prefix
-
-    def _extend(self, tokens: list[int]) -> slice:
-        self.tokens += tokens
-        return slice(len(self.tokens) - len(tokens), len(self.tokens))
 
 
 class Runner:
@@ -71,7 +21,7 @@ class Runner:
     @torch.inference_mode()
     def step(self, sequences: list[Sequence]) -> None:
         """Advance every sequence. If the model raises, none has advanced and the step can be retried."""
-        batch = _Batch(self._model.config.image_token_id)
+        batch = Batch(self._family)
         for sequence in sequences:
             batch.add(sequence)
         hidden, sums = self._forward(batch)
@@ -88,27 +38,28 @@ class Runner:
             own = list(islice(predictions, len(sequence.expected())))
             sequence.advance([choice for choice, _ in own], [expected for _, expected in own])
 
-    def _forward(self, batch: _Batch) -> tuple[Tensor, dict[Tap, Tensor]]:
-        device = self._model.device
+    def _forward(self, batch: Batch) -> tuple[Tensor, dict[Tap, Tensor]]:
+        family, device = self._family, self._model.device
         tokens = torch.tensor(batch.tokens, device=device)
         embeddings = self._model.get_input_embeddings()(tokens)
+        image_rows = torch.zeros_like(tokens, dtype=torch.bool)
+        images = []
         for chunk in batch.chunks:
-            if view := chunk.shows:
-                if isinstance(view.content, dict):
-                    view.content = self._family.embed(view.content)
+            if chunk.image:
                 rows = chunk.segment.rows
-                embeddings[rows][tokens[rows] == batch.image_token] = view.content
+                family.merge(tokens[rows], embeddings[rows], chunk.image)
+                image_rows[rows] = tokens[rows] == family.image_token
+                images.append(chunk.image)
 
-        segments = [chunk.segment for chunk in batch.chunks]
-        positions = [position for segment in segments for position in range(segment.start, segment.end)]
         taps = {tap for chunk in batch.chunks for tap in chunk.pool.taps}
         marks = [(chunk.segment.rows.start, chunk.marks) for chunk in batch.chunks]
         with recording(self._decoder.layers, taps, marks, device) as sums:
             output = self._decoder(
                 inputs_embeds=embeddings[None],
-                position_ids=torch.tensor([positions], device=device),
+                position_ids=torch.cat([chunk.positions for chunk in batch.chunks], dim=-1).to(device),
                 use_cache=False,
-                segments=segments,
+                segments=[chunk.segment for chunk in batch.chunks],
+                **family.decoder_options(image_rows, images),
             )
         return output.last_hidden_state[0], sums
 

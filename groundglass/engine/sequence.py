@@ -8,7 +8,7 @@ from groundglass.engine.request import Choice, Generation, Request
 
 
 class Sequence:
-    def __init__(self, request: Request, image_token: int, stop_tokens: list[int]) -> None:
+    def __init__(self, request: Request, stop_tokens: list[int]) -> None:
         self.request = request
         self.future: Future[Generation] = Future()
         self.choices: list[Choice] = []
@@ -18,7 +18,7 @@ class Sequence:
         self.capacity = len(request.prompt) + max(request.max_tokens, len(request.draft)) + 1
         self.cache = KeyValues(self.capacity)
         self.cached = 0
-        self.prefix_length = len(request.prompt) - request.prompt[::-1].index(image_token) if request.view else 0
+        self.position_shift = 0
         self._stop_tokens = stop_tokens
 
     @property
@@ -40,18 +40,18 @@ class Sequence:
     @property
     def prefill_tokens(self) -> int:
         view = self.request.view
-        shared = self.prefix_length if view and view.prefix else 0
+        shared = self.request.prefix_length if view and view.prefix else 0
         return len(self.request.prompt) - shared + len(self.request.draft)
 
     @property
-    def position(self) -> int:
-        """Where the next tokens start."""
-        return self.cached or self.prefix_length
+    def start(self) -> int:
+        """How many tokens precede the next ones."""
+        return self.cached or self.request.prefix_length
 
     def next_tokens(self) -> list[int]:
         prompt = self.request.prompt
         if not self.choices:
-            return prompt[self.prefix_length :] + self.request.draft[:-1]
+            return prompt[self.request.prefix_length :] + self.request.draft[:-1]
         answer = [choice.token for choice in self.choices]
         if self.answered:
             # A token has no hidden state until it is fed back, so spend that step only if a site needs it.

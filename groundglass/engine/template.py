@@ -35,7 +35,9 @@ class Template:
 
         text = {"type": "text", "text": self._text_slot}
         self._with_image, self._blind = (
-            processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+            processor.apply_chat_template(
+                [{"role": "user", "content": content}], add_generation_prompt=True, enable_thinking=False
+            )
             for content in ([{"type": "image"}, text], [text])
         )
         bos = processor.tokenizer.bos_token

@@ -1,0 +1,62 @@
+from itertools import product
+
+import numpy as np
+import pytest
+
+from groundglass import Settings
+from groundglass.engine.engine import Engine
+from groundglass.engine.families import FAMILIES
+from groundglass.engine.sites import Component, Pooling, Site
+from groundglass.probes.target import Target
+from groundglass.prompts import Question
+from tests import tiny_models
+from tests.drawing import shapes
+from tests.reference import ONE_TILE, Reference
+
+QUESTION = Question("Is there a dog?")
+SITES = [Site(Component.RESIDUAL, 1, pooling) for pooling in (Pooling.LAST_PROMPT, Pooling.ANSWER_MEAN)]
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def model(request, tmp_path_factory):
+    return tiny_models.save_model(tmp_path_factory.mktemp(request.param), getattr(tiny_models, request.param))
+
+
+@pytest.fixture(scope="module")
+def engine(model):
+    return Engine(Settings(model=model))
+
+
+# Raised inside transformers' GLM processor, which only the reference calls.
+@pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
+def test_mixed_batch_equals_plain_generate_alone(model, engine):
+    reference = Reference(model, **(ONE_TILE if engine.family.model.config.model_type == "idefics3" else {}))
+    images = [shapes(0), shapes(1, (40, 90)), None]
+    views = [image and engine.view(image) for image in images]
+    cases = list(product(range(3), [QUESTION, Question("Why? " * 9, style="free")], [2, 10]))
+    generations = engine.generate(engine.ask(views[i], question, limit, SITES) for i, question, limit in cases)
+    assert len({tuple(generation.tokens) for generation in generations}) > 6
+    for (i, question, limit), generation in zip(cases, generations, strict=True):
+        tokens, states = reference.generate_with_states(images[i], question.prompt, limit, layer=1)
+        assert generation.tokens == tokens
+        for site, expected in zip(SITES, (states[0], states[1:].mean(dim=0)), strict=True):
+            np.testing.assert_allclose(generation.activations[site], expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 3), (3000, 3), (3, 3000), (20_000, 50)])
+def test_image_of_any_shape_is_answered(engine, size):
+    [generation] = engine.generate([engine.ask(engine.view(shapes(0, size)), QUESTION, 2)])
+    assert generation.tokens
+
+
+def test_target_survives_json(engine):
+    target = Target.of(engine)
+    assert Target.model_validate_json(target.model_dump_json()).key == target.key
+
+
+def test_bfloat16_stays_close_to_float32(model, engine):
+    def last_prompt_state(engine):
+        return engine.generate([engine.ask(engine.view(shapes(0)), QUESTION, 2, SITES)])[0].activations[SITES[0]]
+
+    narrow = Engine(Settings(model=model, precision="bfloat16"))
+    assert np.corrcoef(last_prompt_state(engine), last_prompt_state(narrow))[0, 1] > 0.98
