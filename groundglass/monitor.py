@@ -10,6 +10,7 @@ from time import perf_counter
 from groundglass.answers import chosen_option
 from groundglass.engine.engine import Engine
 from groundglass.engine.request import Generation, Request
+from groundglass.engine.views import ViewCache
 from groundglass.errors import InputError
 from groundglass.images import ImageSource, decode_image
 from groundglass.prediction import Prediction, SeenImage
@@ -37,6 +38,7 @@ class Monitor:
         self.engine = Engine(self.settings)
         self.bundle = Store(self.settings.store_dir).load_serving(Target.of(self.engine))
         self._sites = sites_of(self.bundle.probes.feature_names)
+        self._views = ViewCache(self.engine, self.settings.image_cache_mb * 2**20)
         # Few, because decoding an image at the size limit takes over a gigabyte.
         self._decoders = ThreadPoolExecutor(2, "groundglass-decode")
 
@@ -80,7 +82,7 @@ class Monitor:
         if not 1 <= max_tokens <= cap:
             raise InputError(f"max_tokens must be from 1 to {cap}, not {max_tokens}.")
         picture = decode_image(image)
-        view = self.engine.view(picture.pixels)
+        view = self._views.get(picture)
         request = self.engine.ask(view, question, max_tokens, self._sites)
         seen = SeenImage(width=view.size[0], height=view.size[1], frames=picture.frames)
         return _Prepared(question, request, seen, started, perf_counter())

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from platformdirs import user_data_path
-from pydantic import AfterValidator, Field, PositiveInt, ValidationError
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from groundglass.errors import SetupError
@@ -24,6 +24,9 @@ class Settings(BaseSettings):
     precision: Precision = "auto"
     tiling: bool = False
     max_tokens: PositiveInt = 512
+    max_queue: PositiveInt = 64
+    timeout_seconds: PositiveFloat = 300
+    image_cache_mb: NonNegativeInt = 256
     data_dir: Folder = Field(default_factory=lambda: user_data_path("groundglass"))
     model_store: Folder | None = None
 

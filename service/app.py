@@ -12,6 +12,8 @@ from starlette.requests import ClientDisconnect
 
 from groundglass.errors import InputError, TooLargeError
 from groundglass.prediction import Prediction
+from groundglass.settings import Settings
+from service.admission import Admission, while_connected
 from service.metrics import Metrics
 from service.schemas import Problem, read_request, request_body_schema
 
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 _CLIENT_CLOSED_REQUEST = 499
 
 
-def create_app(loading: "Future[Monitor]") -> FastAPI:
+def create_app(settings: Settings, loading: "Future[Monitor]") -> FastAPI:
     """The app answers health checks at once, and predictions as soon as `loading` is done."""
     app = FastAPI(
         title="Groundglass",
@@ -29,6 +31,7 @@ def create_app(loading: "Future[Monitor]") -> FastAPI:
         version=version("groundglass"),
     )
     metrics = Metrics()
+    admission = Admission(settings.max_queue, settings.timeout_seconds)
 
     @app.exception_handler(InputError)
     async def refuse(_: Request, error: InputError) -> Response:
@@ -42,15 +45,17 @@ def create_app(loading: "Future[Monitor]") -> FastAPI:
     @app.post(
         "/predict",
         openapi_extra=request_body_schema(),
-        responses={status: {"model": Problem} for status in (400, 413, 415, 422)},
+        responses={status: {"model": Problem} for status in (400, 413, 415, 422, 429, 504)},
     )
     async def predict(request: Request) -> Prediction:
         """Answer a question about an image, with a consistency probability and a mirage score."""
-        body = await read_request(request)
-        monitor = await asyncio.wrap_future(loading)
-        prediction = await monitor.predict_async(
-            body.image, body.question, options=body.options, style=body.style, max_tokens=body.max_tokens
-        )
+        async with admission.admit():
+            body = await read_request(request)
+            monitor = await asyncio.wrap_future(loading)
+            work = monitor.predict_async(
+                body.image, body.question, options=body.options, style=body.style, max_tokens=body.max_tokens
+            )
+            prediction = await while_connected(request, work)
         metrics.observe(prediction)
         return prediction
 

@@ -16,7 +16,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
     loading: Future[groundglass.Monitor] = Future()
     # So that a request which gives up waiting cannot cancel the load.
     loading.set_running_or_notify_cancel()
-    server = uvicorn.Server(uvicorn.Config(create_app(loading), host, port))
+    server = uvicorn.Server(uvicorn.Config(create_app(settings, loading), host, port))
     listener = server.config.bind_socket()
 
     def load() -> None:

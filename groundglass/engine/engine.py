@@ -38,13 +38,18 @@ class Engine:
         self.context: int = config.max_position_embeddings
         self._stop_tokens: list[int] = stop if isinstance(stop, list) else [stop]
         self._runner = Runner(self.family)
+        attention = model.get_decoder().layers[0].self_attn
+        keys_and_values = self.layers * (attention.k_proj.out_features + attention.v_proj.out_features)
+        self._bytes_per_token: int = (keys_and_values + config.hidden_size) * model.dtype.itemsize
         self._scheduler = Scheduler[Sequence](Budget())
         self._lock = threading.Lock()
         self._worker = ThreadPoolExecutor(1, "groundglass-engine")
 
     def view(self, image: Image.Image) -> View:
         prepared = self.family.prepare(image)
-        return View(prepared.placeholder, prepared.size, prepared.inputs)
+        pixels = sum(tensor.nbytes for tensor in prepared.inputs.values())
+        prefix = self._bytes_per_token * len(self.template.encode("", prepared.placeholder))
+        return View(prepared.placeholder, prepared.size, max(pixels, prefix), prepared.inputs)
 
     def ask(
         self,

@@ -146,10 +146,8 @@ class MultimodalRope(_PatchGrid):
 
     def image_positions(self, tokens: list[int], image: Encoded) -> Tensor:
         ids = torch.tensor([tokens])
-        positions: Tensor
-        positions, _ = self.model.model.get_rope_index(
-            ids, mm_token_type_ids=(ids == self.image_token).int(), image_grid_thw=image.grid
-        )
+        is_image = (ids == self.image_token).int()
+        positions: Tensor = self.model.model.get_rope_index(ids, is_image, image_grid_thw=image.grid)[0]
         return positions
 
 

@@ -30,6 +30,8 @@ class View:
 
     placeholder: str
     size: tuple[int, int]
+    # The most that the view holds, before the model has seen it or after.
+    bytes: int
     # The vision tower's inputs, until it has run; then its output.
     content: dict[str, Tensor] | Encoded
     prefix: Prefix | None = None
