@@ -34,10 +34,10 @@ class Template:
         self._control = re.compile("|".join(map(re.escape, longest_first)))
 
         text = {"type": "text", "text": self._text_slot}
+        # A model that reasons aloud would spend a short answer's tokens before it answers.
+        options = {"enable_thinking": False} if "enable_thinking" in processor.chat_template else {}
         self._with_image, self._blind = (
-            processor.apply_chat_template(
-                [{"role": "user", "content": content}], add_generation_prompt=True, enable_thinking=False
-            )
+            processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True, **options)
             for content in ([{"type": "image"}, text], [text])
         )
         bos = processor.tokenizer.bos_token
