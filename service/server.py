@@ -1,38 +1,34 @@
 """Listens first and loads the model meanwhile, so that a slow download does not look like a dead process."""
 
 import logging
-import threading
 from concurrent.futures import Future
 
 import uvicorn
 
 import groundglass
 from groundglass.settings import Settings
+from groundglass.threads import in_daemon_thread
 from service.app import create_app
 
 
 def serve(settings: Settings, host: str, port: int) -> None:
     """Run until a signal arrives. Raises whatever stopped the model or its probes from loading."""
-    loading: Future[groundglass.Monitor] = Future()
-    # So that a request which gives up waiting cannot cancel the load.
-    loading.set_running_or_notify_cancel()
-    server = uvicorn.Server(uvicorn.Config(create_app(settings, loading), host, port))
-    listener = server.config.bind_socket()
+    config = uvicorn.Config(lambda: create_app(settings, loading), host, port, factory=True)
+    # Before loading, so that a taken port is reported at once.
+    listener = config.bind_socket()
+    server = uvicorn.Server(config)
 
-    def load() -> None:
-        try:
-            monitor = groundglass.Monitor(settings)
-        except Exception as error:
-            loading.set_exception(error)
+    def report(loaded: "Future[groundglass.Monitor]") -> None:
+        if loaded.exception():
             server.should_exit = True
             return
-        loading.set_result(monitor)
-        engine, probes = monitor.engine, monitor.bundle.manifest.version
+        engine, probes = loaded.result().engine, loaded.result().bundle.manifest.version
         logging.getLogger("uvicorn.error").info(
             "Ready: %s on %s in %s, probes %s", settings.model, engine.device, engine.precision, probes
         )
 
-    threading.Thread(target=load, daemon=True).start()
+    loading = in_daemon_thread(lambda: groundglass.Monitor(settings))
+    loading.add_done_callback(report)
     server.run([listener])
     if loading.done():
         loading.result()

@@ -18,6 +18,7 @@ from groundglass.engine.template import Template
 from groundglass.errors import InputError
 from groundglass.prompts import DEFAULT_MAX_TOKENS, Question
 from groundglass.settings import Settings
+from groundglass.threads import in_daemon_thread
 
 
 class Engine:
@@ -26,13 +27,14 @@ class Engine:
     backend = "torch"
 
     def __init__(self, settings: Settings) -> None:
-        self.family, self.checkpoint = load_family(settings)
+        # A thread keeps its OpenMP pool for life, and a second pool makes the engine's sleep between operations.
+        self.family, self.checkpoint = in_daemon_thread(lambda: load_family(settings)).result()
         model = self.family.model
         config = model.config.get_text_config()
         stop = model.generation_config.eos_token_id
         self.template = Template(self.family.processor)
         self.device: str = model.device.type
-        self.precision = str(model.dtype).removeprefix("torch.")
+        self.precision = self.checkpoint.precision
         self.layers: int = config.num_hidden_layers
         self.heads: int = config.num_attention_heads
         self.context: int = config.max_position_embeddings

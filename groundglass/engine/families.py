@@ -38,6 +38,8 @@ class Family(ABC):
     pixel_settings: ClassVar[tuple[str, ...]]
     # How many tokens after the last image token still belong to the image.
     closing_tokens: ClassVar[int] = 0
+    # The module whose linear layers were measured to lose no more in int8 than the model does in bfloat16.
+    int8_module: ClassVar[str | None] = None
 
     def __init__(self, model: Any, processor: Any, tiling: bool) -> None:
         self.model = model
@@ -79,6 +81,7 @@ class Family(ABC):
 
 class Idefics3(Family):
     pixel_settings = ("size", "max_image_size")
+    int8_module = "model.vision_model.encoder"
 
     def __init__(self, model: Any, processor: Any, tiling: bool) -> None:
         super().__init__(model, processor, tiling)

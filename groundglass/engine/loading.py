@@ -10,9 +10,10 @@ from transformers.utils.hub import cached_file
 
 from groundglass.engine.attention import PACKED_ATTENTION
 from groundglass.engine.families import FAMILIES, Family
-from groundglass.engine.hardware import choose_device, choose_precision
+from groundglass.engine.hardware import choose_device, choose_precision, reuse_freed_memory
+from groundglass.engine.int8 import quantise_linears
 from groundglass.errors import SetupError
-from groundglass.settings import Settings
+from groundglass.settings import Precision, Settings
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Checkpoint:
     revision: str | None
     # The weights identify a model: a copy in a folder is the same one, and a fine-tune in place is not.
     weights_sha256: str
+    precision: Precision
 
 
 def load_family(settings: Settings) -> tuple[Family, Checkpoint]:
@@ -30,6 +32,8 @@ def load_family(settings: Settings) -> tuple[Family, Checkpoint]:
         config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
         if config.model_type not in FAMILIES:
             raise SetupError(f"{name} is of type {config.model_type}. Supported types: {', '.join(FAMILIES)}.")
+        adapter = FAMILIES[config.model_type]
+        precision = choose_precision(settings.precision, device, adapter.int8_module is not None)
         # Pillow, even where torchvision is installed: the two resize differently.
         processor = without_video(PROCESSOR_MAPPING[type(config)]).from_pretrained(
             name, revision=revision, backend="pil"
@@ -37,16 +41,20 @@ def load_family(settings: Settings) -> tuple[Family, Checkpoint]:
         model = AutoModelForImageTextToText.from_pretrained(
             name,
             revision=revision,
-            dtype=choose_precision(settings.precision, device),
+            dtype="float32" if precision == "int8" else precision,
             use_safetensors=True,
             attn_implementation={"text_config": PACKED_ATTENTION},
         )
         folder = Path(str(cached_file(name, "config.json", revision=revision, local_files_only=True))).parent
     except (OSError, ValueError) as error:
         raise SetupError(f"Cannot load the model {name}: {error}") from error
-    family = FAMILIES[config.model_type](model.to(device).eval(), processor, settings.tiling)
+    if precision == "int8":
+        quantise_linears(model.get_submodule(adapter.int8_module))
+    if device.type == "cpu":
+        reuse_freed_memory()
+    family = adapter(model.to(device).eval(), processor, settings.tiling)
     commit = None if Path(name).is_dir() else folder.name
-    return family, Checkpoint(name, commit, _hash_weights(folder))
+    return family, Checkpoint(name, commit, _hash_weights(folder), precision)
 
 
 def without_video(processor_class: Any) -> Any:
