@@ -49,7 +49,7 @@ class Batch:
         request, family = sequence.request, self._family
         tokens = request.prompt[: request.prefix_length]
         for known in (self.new_prefixes.get(view), view.prefix):
-            if known and known.tokens == tokens and known.pool.taps == sequence.pool.taps:
+            if known and known.tokens == tokens and sequence.pool.taps in (known.pool.taps, ()):
                 return known
 
         if not isinstance(view.content, Encoded):

@@ -48,7 +48,7 @@ def load_family(settings: Settings) -> tuple[Family, Checkpoint]:
         folder = Path(str(cached_file(name, "config.json", revision=revision, local_files_only=True))).parent
     except (OSError, ValueError) as error:
         raise SetupError(f"Cannot load the model {name}: {error}") from error
-    if precision == "int8":
+    if precision == "int8" and adapter.int8_module:
         quantise_linears(model.get_submodule(adapter.int8_module))
     if device.type == "cpu":
         reuse_freed_memory()

@@ -1,0 +1,1 @@
+"""Measurements that the docs quote. Run them from a checkout, on an idle machine."""
