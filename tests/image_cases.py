@@ -1,5 +1,6 @@
 """Each kind of awkward image file beside its clean twin, and each kind of bad file beside its error."""
 
+import struct
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,12 @@ def _oriented(orientation, format, **options):
     exif[0x0112] = orientation
     stored = PHOTO.transpose(_STORED[orientation]) if orientation > 1 else PHOTO
     return encode(stored, format, exif=exif.tobytes(), **options)
+
+
+def _mistyped_exif():
+    """Cameras write such tags, and Pillow cannot write them back."""
+    tags = struct.pack(">HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack(">HHI4s", 0x011A, 2, 3, b"72")
+    return encode(PHOTO.transpose(_STORED[6]), exif=b"Exif\0\0MM\0*\0\0\0\x08\0\x02" + tags + bytes(4))
 
 
 def _cut_out(image):
@@ -94,6 +101,8 @@ TWINS = {
     **{f"jpeg orientation {n}": Twin(_oriented(n, "JPEG", **_FINE), PHOTO, 1.5) for n in range(1, 9)},
     "png orientation": Twin(_oriented(6, "PNG"), PHOTO),
     "tiff orientation": Twin(_oriented(6, "TIFF"), PHOTO),
+    "orientation beside a tag of the wrong type": Twin(_mistyped_exif(), PHOTO),
+    "damaged exif": Twin(encode(PHOTO, exif=b"Exif\0\0not exif at all"), PHOTO),
     "heic orientation": Twin(_oriented(6, "HEIC", quality=95, chroma=444), PHOTO, 1.5),
     "transparent png": Twin(encode(_RGBA), _ON_WHITE),
     "transparent webp": Twin(encode(_RGBA, "WEBP", lossless=True, exact=True), _ON_WHITE),

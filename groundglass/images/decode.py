@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import os
+import struct
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
@@ -19,6 +21,7 @@ pi_heif.register_heif_opener()
 
 # A closed list, because some of Pillow's other plugins start external programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "HEIF", "JPEG2000", "PPM")
+_ORIENTATION = 0x0112
 _SEND = "Send JPEG, PNG, WebP, GIF, TIFF, BMP, AVIF, HEIC, JPEG 2000, PPM or DICOM."
 
 
@@ -102,6 +105,10 @@ def _from_pillow(image: Image.Image) -> Picture:
     check_pixels(*image.size)
     if 0 in image.size:
         raise InputError("The image is empty.")
-    pixels = to_rgb(ImageOps.exif_transpose(image))
+    pixels = to_rgb(image)
+    # Only the orientation is carried over, because Pillow fails on rewriting the odd tags of real cameras.
+    with suppress(SyntaxError, struct.error):
+        pixels.getexif()[_ORIENTATION] = image.getexif().get(_ORIENTATION, 1)
+    ImageOps.exif_transpose(pixels, in_place=True)
     # A phone's JPEG may carry a preview or a gain map, which Pillow counts as frames.
     return Picture(pixels, 1 if image.format == "MPO" else getattr(image, "n_frames", 1))
