@@ -1,6 +1,5 @@
 """A question, and the text that the model is given for it."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,8 +15,8 @@ LETTER_SUFFIX = "Answer with the option's letter from the given choices directly
 DEFAULT_MAX_TOKENS: dict[Style, int] = {"short": 32, "free": 256}
 MAX_CHARACTERS = 100_000
 
-# Tokenizers refuse lone surrogates, and databases refuse NUL.
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+# Databases refuse NUL, tokenizers refuse lone surrogates, and the other two come along with pasted text.
+_INVISIBLE = {0: None, 0xFEFF: None, 0xA0: " "} | dict.fromkeys(range(0xD800, 0xE000), "\ufffd")
 
 
 @dataclass(frozen=True)
@@ -53,5 +52,4 @@ class Question:
 
 
 def _clean(text: str) -> str:
-    text = _UNSTORABLE.sub("\ufffd", text).replace("\r\n", "\n").removeprefix("\ufeff")
-    return unicodedata.normalize("NFC", text).strip()
+    return unicodedata.normalize("NFC", text.translate(_INVISIBLE).replace("\r\n", "\n")).strip()

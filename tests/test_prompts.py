@@ -15,7 +15,7 @@ def test_prompts():
 
 
 def test_invisible_differences_are_evened_out():
-    assert Question.parse("\ufeff Cafe\u0301?\r\nOr tea? ") == Question.parse("Caf\u00e9?\nOr tea?")
+    assert Question.parse("\ufeff Cafe\u0301?\r\nOr\u00a0tea?\0 ") == Question.parse("Caf\u00e9?\nOr tea?")
 
 
 @given(st.text(st.characters(exclude_categories=())))
