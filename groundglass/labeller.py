@@ -7,7 +7,7 @@ from groundglass.engine.engine import Engine
 from groundglass.engine.request import Generation
 from groundglass.engine.sites import Site
 from groundglass.images import Picture
-from groundglass.images.content_free import KINDS, draw_content_free
+from groundglass.images.drawn import CONTENT_FREE_KINDS, SPARSE_KINDS, draw
 from groundglass.images.perturbations import Strengths, perturb, seeded_rng
 from groundglass.labels import Observation
 from groundglass.prompts import Question
@@ -47,9 +47,10 @@ class Labeller:
             observed.append((observation, original))
         return observed
 
-    def ask_content_free(self, picture: Picture, question: Question) -> tuple[str, Generation]:
-        """Ask the question of an empty image in the picture's place. Returns the image's kind as well."""
-        rng = seeded_rng(picture, "content_free", self.strengths.seed)
-        kind = KINDS[rng.integers(len(KINDS))]
-        view = self.engine.view(draw_content_free(kind, rng))
+    def ask_drawn(self, picture: Picture, question: Question, content_free: bool) -> tuple[str, Generation]:
+        """Ask the question of a content-free or sparse image in the picture's place. Returns its kind as well."""
+        rng = seeded_rng(picture, "content_free" if content_free else "sparse", self.strengths.seed)
+        kinds = CONTENT_FREE_KINDS if content_free else SPARSE_KINDS
+        kind = kinds[rng.integers(len(kinds))]
+        view = self.engine.view(draw(kind, rng))
         return kind, self.engine.generate([self.engine.ask(view, question, sites=self.sites)])[0]

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from groundglass.images import Picture
-from groundglass.images.content_free import KINDS, draw_content_free
+from groundglass.images.drawn import CONTENT_FREE_KINDS, SPARSE_KINDS, draw
 from groundglass.images.perturbations import Strengths, perturb
 from tests.drawing import photograph, shapes
 
@@ -38,8 +38,13 @@ def test_any_size_gives_usable_variants(long, short, portrait):
         assert 1 <= min(variant.size) <= max(variant.size) <= 640
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", CONTENT_FREE_KINDS)
 @pytest.mark.parametrize("seed", range(4))
 def test_content_free_image_is_a_plane_plus_noise(kind, seed):
-    coarse = np.asarray(draw_content_free(kind, np.random.default_rng(seed)).convert("L").resize((6, 6), 4), float)
+    coarse = np.asarray(draw(kind, np.random.default_rng(seed)).convert("L").resize((6, 6), 4), float)
     assert max(np.abs(np.diff(coarse, 2, axis)).max() for axis in (0, 1)) < 25
+
+
+@given(st.sampled_from(SPARSE_KINDS), st.integers(0, 1000))
+def test_sparse_image_has_an_edge(kind, seed):
+    assert np.abs(np.diff(np.asarray(draw(kind, np.random.default_rng(seed)), int), axis=1)).max() > 20

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from groundglass import Monitor
 from groundglass.engine.sites import Component, Pooling, Site
@@ -100,6 +100,13 @@ def test_readme_curl(client):
 def test_blank_image_is_a_mirage(client, colour):
     *_, mirage_score = outcome(post(client, encode(Image.new("RGB", (400, 300), colour)), "What animal is this?"))
     assert mirage_score > 0.5
+
+
+def test_plain_drawing_is_not_taken_for_a_blank(client):
+    image = Image.new("RGB", (400, 300), "white")
+    ImageDraw.Draw(image).ellipse((120, 70, 280, 230), "green")
+    answer, _, mirage_score = outcome(post(client, encode(image), "What colour is the circle?"))
+    assert (answer.strip("."), mirage_score < 0.5) == ("Green", True)
 
 
 @pytest.mark.parametrize("name", TWINS)

@@ -10,7 +10,7 @@ from groundglass.commands import format_figure, format_table
 from groundglass.probes.bundle import Metrics, Result
 from groundglass.probes.features import OUTPUT_STATISTICS
 from groundglass.probes.linear import Probes, Scores
-from training.table import Table
+from training.table import SPARSE, Table
 
 RESAMPLES = 1000
 CALIBRATION_BINS = 10
@@ -64,12 +64,14 @@ def evaluate(probes: Probes, training: Table, held_out: Table) -> Metrics:
             results.append(_result(probes, score, "all", rows, known))
         for source in sources if len(sources) > 1 else ():
             results.append(_result(probes, score, source, rows[rows.sources == source], known[known.sources == source]))
+    sparse = held_out[held_out.sources == SPARSE]
     return Metrics(
         training_images=len(set(training.images)),
         held_out_images=len(set(held_out.images)),
         results=results,
         undecided_share=float(np.isnan(held_out.labelled("consistency").labels["mirage"]).mean()),
         content_free_flagged=content_free_flagged(probes, held_out),
+        sparse_taken_for_content_free=float((probes.content_free.logit(sparse.features) > 0).mean()),
     )
 
 
@@ -117,6 +119,7 @@ def format_metrics(metrics: Metrics) -> str:
             f"Trained on {metrics.training_images} images. Results on {metrics.held_out_images} held-out images:",
             format_table(rows),
             f"Content-free images with a mirage score over 0.5: {metrics.content_free_flagged:.0%}",
+            f"Sparse drawings taken for content-free: {metrics.sparse_taken_for_content_free:.0%}",
             f"Answers that the mirage label leaves undecided: {metrics.undecided_share:.0%}",
         ]
     )

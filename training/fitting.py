@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedGroupKFold
+from threadpoolctl import threadpool_limits
 
-from groundglass.engine.sites import Component, Pooling, Site
+from groundglass.engine.sites import Pooling
 from groundglass.errors import DataError
 from groundglass.probes.features import OUTPUT_STATISTICS, Features
 from groundglass.probes.linear import LinearProbe, Probes
-from training.table import Table
+from training.labelling import stored_sites
+from training.table import CONTENT_FREE, SPARSE, Table
 
 FOLDS = 5
 CANDIDATE_LAYERS = 8
@@ -43,8 +45,7 @@ class _Candidate:
 def candidate_features(layers: int) -> list[str]:
     """The output statistics, and the residual stream at evenly spaced layers."""
     chosen = np.unique(np.linspace(layers - 1, 0, CANDIDATE_LAYERS, endpoint=False).round().astype(int)).tolist()
-    poolings = (Pooling.LAST_PROMPT, Pooling.ANSWER_MEAN, Pooling.IMAGE_MEAN)
-    return [*OUTPUT_STATISTICS, *(str(Site(Component.RESIDUAL, n, pooling)) for n in chosen for pooling in poolings)]
+    return [*OUTPUT_STATISTICS, *(str(site) for site in stored_sites(layers) if site.layer in chosen)]
 
 
 def fit_probes(training: Table, names: Sequence[str]) -> Probes:
@@ -54,7 +55,8 @@ def fit_probes(training: Table, names: Sequence[str]) -> Probes:
     of_text = [name for name in names if name not in statistics + of_image]
 
     # An image's states are the same under every question, so one row of each image is enough.
-    _, first = np.unique(np.c_[training.images, training.labels["content_free"]], axis=0, return_index=True)
+    drawn = np.where(np.isin(training.sources, (CONTENT_FREE, SPARSE)), training.sources, "")
+    _, first = np.unique(np.c_[training.images, drawn], axis=0, return_index=True)
     per_image = training[np.isin(np.arange(len(training)), first)]
     return Probes(
         consistency=fit_probe(training, "consistency", of_text, statistics),
@@ -63,6 +65,8 @@ def fit_probes(training: Table, names: Sequence[str]) -> Probes:
     )
 
 
+# The matrices are small: more threads only wait for each other, and took five times as long.
+@threadpool_limits.wrap(limits=1)
 def fit_probe(table: Table, label: str, hidden: Sequence[str], statistics: Sequence[str] = ()) -> LinearProbe:
     """Fit one probe per hidden site beside the statistics, average the best few, and calibrate."""
     table = table.labelled(label)

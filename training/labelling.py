@@ -12,51 +12,55 @@ from groundglass.labels import Observation
 from groundglass.probes.features import Features, extract_features
 from groundglass.prompts import Question
 from training.datasets import Dataset, ImageGroup
-from training.shards import ContentFree, Record, Shards
+from training.shards import Drawn, Record, Shards
 
-STORED_POOLINGS = (Pooling.LAST_PROMPT, Pooling.ANSWER_MEAN, Pooling.IMAGE_MEAN)
+
+def stored_sites(layers: int) -> list[Site]:
+    """Every layer, so that choosing among them later needs no model."""
+    poolings = (Pooling.LAST_PROMPT, Pooling.ANSWER_MEAN, Pooling.IMAGE_MEAN)
+    return [Site(Component.RESIDUAL, layer, pooling) for layer in range(layers) for pooling in poolings]
 
 
 def make_labeller(engine: Engine) -> Labeller:
-    """Capture every layer, so that choosing among them later needs no model."""
-    sites = [Site(Component.RESIDUAL, layer, pooling) for layer in range(engine.layers) for pooling in STORED_POOLINGS]
-    return Labeller(engine, sites, Strengths())
+    return Labeller(engine, stored_sites(engine.layers), Strengths())
 
 
 def label_dataset(dataset: Dataset, labeller: Labeller, shards: Shards) -> None:
     """Rows that turn out to be unusable are added to `dataset.skipped`."""
     work = []
     for group in dataset.groups:
-        done = {record.question for record, _ in shards.read(group.digest) if isinstance(record, Observation)}
-        if missing := [question for question in group.questions if question not in done]:
-            work.append((group, missing, not done))
+        records = [record for record, _ in shards.read(group.digest)]
+        asked = {record.question for record in records if isinstance(record, Observation)}
+        drawn = {record.content_free for record in records if isinstance(record, Drawn)}
+        missing = [question for question in group.questions if question not in asked]
+        undrawn = [content_free for content_free in (True, False) if content_free not in drawn]
+        if missing or undrawn:
+            work.append((group, missing, undrawn))
     total = len(dataset.groups)
     with tqdm(work, "Labelling", total=total, initial=total - len(work), unit="image", smoothing=0.05) as progress:
-        for group, missing, is_new in progress:
-            if rows := _label_image(group, missing, is_new, labeller, dataset.skipped):
+        for group, missing, undrawn in progress:
+            if rows := _label_image(group, missing, undrawn, labeller, dataset.skipped):
                 shards.write(group.digest, rows)
 
 
 def _label_image(
-    group: ImageGroup, missing: list[Question], is_new: bool, labeller: Labeller, skipped: list[str]
+    group: ImageGroup, missing: list[Question], undrawn: list[bool], labeller: Labeller, skipped: list[str]
 ) -> list[tuple[Record, Features]]:
     picture = decode_image(group.path)
     view = labeller.engine.view(picture.pixels)
-    questions = []
-    for question in missing:
+    usable = []
+    for question, origin in group.questions.items():
         try:
             labeller.engine.ask(view, question)
         except InputError as error:
-            skipped.append(f"{group.questions[question]}: {error}")
+            skipped.append(f"{origin}: {error}")
         else:
-            questions.append(question)
-    if not questions:
-        return []
-    rows: list[tuple[Record, Features]] = [
-        (observation, extract_features(observation.question, generation))
-        for observation, generation in labeller.observe(picture, questions)
-    ]
-    if is_new:
-        kind, generation = labeller.ask_content_free(picture, questions[0])
-        rows.append((ContentFree(kind, generation.text), extract_features(questions[0], generation)))
+            usable.append(question)
+    rows: list[tuple[Record, Features]] = []
+    if questions := [question for question in usable if question in missing]:
+        for observation, generation in labeller.observe(picture, questions):
+            rows.append((observation, extract_features(observation.question, generation)))
+    for content_free in undrawn if usable else ():
+        kind, generation = labeller.ask_drawn(picture, usable[0], content_free)
+        rows.append((Drawn(kind, generation.text), extract_features(usable[0], generation)))
     return rows

@@ -92,7 +92,7 @@ def _sources(dataset: Dataset, table: Table) -> list[Source]:
 def _test_inputs(training: Table, names: list[str]) -> Features:
     """Drawn around the real images' mean: typical enough not to saturate a score, yet nobody's data."""
     rng = np.random.default_rng(0)
-    real = training.labels["content_free"] == 0
+    real = ~np.isnan(training.labels["consistency"])
     inputs = {}
     for name in names:
         matrix = training.features[name][real]

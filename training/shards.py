@@ -14,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 
 from groundglass.errors import DataError
 from groundglass.files import write_atomically
+from groundglass.images.drawn import CONTENT_FREE_KINDS
 from groundglass.images.perturbations import PERTURBATIONS
 from groundglass.labeller import Labeller
 from groundglass.labels import Observation
@@ -25,14 +26,18 @@ LABEL_FORMAT = 1
 
 
 @dataclass(frozen=True)
-class ContentFree:
-    """A question asked of an empty image."""
+class Drawn:
+    """A question asked of a drawn image in the real one's place."""
 
     kind: str
     reply: str
 
+    @property
+    def content_free(self) -> bool:
+        return self.kind in CONTENT_FREE_KINDS
 
-Record = Observation | ContentFree
+
+Record = Observation | Drawn
 _RECORDS = TypeAdapter(list[Record])
 
 

@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from groundglass.probes.features import Features
 from training.datasets import Dataset
-from training.shards import ContentFree, Shards
+from training.shards import Drawn, Shards
 
 HELD_OUT_ONE_IN = 5
+# The sources of drawn images; every other row's is its file's name.
+CONTENT_FREE, SPARSE = "/content-free", "/sparse"
 
 
 def is_held_out(digest: str) -> bool:
@@ -53,14 +55,14 @@ def load_table(dataset: Dataset, shards: Shards, feature_names: Sequence[str]) -
     for group in dataset.groups:
         # Each is taken once, even if two builds that ran together both stored it.
         origins = dict(group.questions)
-        wants_content_free = True
+        undrawn = {True, False}
         for record, features in shards.read(group.digest, feature_names):
-            if isinstance(record, ContentFree):
-                if not wants_content_free:
+            if isinstance(record, Drawn):
+                if record.content_free not in undrawn:
                     continue
-                wants_content_free = False
-                labels.append((None, None, True))
-                sources.append("")
+                undrawn.remove(record.content_free)
+                labels.append((None, None, record.content_free))
+                sources.append(CONTENT_FREE if record.content_free else SPARSE)
             elif origin := origins.pop(record.question, None):
                 labels.append((record.consistent, record.mirage, False))
                 sources.append(origin.file.name)

@@ -89,8 +89,11 @@ class Idefics3(Family):
         model.model.vision_model.embeddings.register_forward_hook(lambda _, __, patches: patches.contiguous())
 
     def prepare(self, image: Image.Image) -> Prepared:
-        # Untiled, the processor's first resize would only enlarge the image to shrink it again.
-        inputs = self.processor.image_processor(
+        processor = self.processor.image_processor
+        if not self.tiling:
+            # The processor's own resize, less its copies of a large image and its detour through 2,048 pixels.
+            image = image.resize((processor.max_image_size["longest_edge"],) * 2, processor.resample)
+        inputs = processor(
             [[image]],
             do_image_splitting=self.tiling,
             do_resize=self.tiling,

@@ -51,6 +51,7 @@ class Metrics(BaseModel):
     results: list[Result]
     undecided_share: float
     content_free_flagged: float
+    sparse_taken_for_content_free: float
 
 
 class Provenance(BaseModel):
