@@ -42,6 +42,7 @@ class Labeller:
                 [choice.log_probability for choice in original.choices],
                 {name: generation.text for name, generation in zip(variants, changed, strict=True)},
                 blind.text,
+                {name: other.draft_log_probabilities for name, other in zip(variants, changed, strict=True)},
                 blind.draft_log_probabilities,
             )
             observed.append((observation, original))

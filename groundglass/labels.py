@@ -36,7 +36,8 @@ class Observation:
     log_probabilities: list[float]
     variant_replies: dict[str, str]
     blind_reply: str
-    # Of the served answer's tokens, teacher-forced without the image.
+    # Of the served answer's tokens, teacher-forced on each variant and without the image.
+    variant_log_probabilities: dict[str, list[float]]
     blind_log_probabilities: list[float]
 
     @property

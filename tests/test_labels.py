@@ -18,7 +18,7 @@ from tests.reference import ONE_TILE, Reference
 
 def observation(seeing=0.9, blind=0.5, blind_reply="yes", variants=("yes",)):
     replies = dict(enumerate(variants))
-    return Observation(Question("Q"), [" Yes", "."], [log(seeing), -1], replies, blind_reply, [log(blind), -9])
+    return Observation(Question("Q"), [" Yes", "."], [log(seeing), -1], replies, blind_reply, {}, [log(blind), -9])
 
 
 @given(st.lists(st.sampled_from("abc"), min_size=2, max_size=14))
@@ -51,7 +51,7 @@ def test_evidence_label(seeing, blind, blind_reply, mirage):
 
 def test_evidence_is_the_letters_not_the_lead_ins():
     pieces, question = [" Answer", ":", " B", ""], Question("Q", ("cat", "dog"))
-    seen = Observation(question, pieces, [-3, 0, log(0.8), 0], {}, "B", [0, 0, log(0.5), 0])
+    seen = Observation(question, pieces, [-3, 0, log(0.8), 0], {}, "B", {}, [0, 0, log(0.5), 0])
     assert seen.evidence == pytest.approx(log(4))
 
 
