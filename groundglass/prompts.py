@@ -50,6 +50,11 @@ class Question:
             lines.append(LETTER_SUFFIX if self.options else SHORT_SUFFIX)
         return "\n".join(lines)
 
+    @property
+    def likely_punctuation(self) -> str:
+        """Short answers tend to read `Yes.` or `Answer: B`."""
+        return "" if self.style == "free" else ":" if self.options else "."
+
 
 def _clean(text: str) -> str:
     return unicodedata.normalize("NFC", text.translate(_INVISIBLE).replace("\r\n", "\n")).strip()

@@ -10,7 +10,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from groundglass.errors import SetupError
 
 Folder = Annotated[Path, AfterValidator(Path.expanduser)]
-Precision = Literal["auto", "float32", "bfloat16", "float16", "int8"]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+Backend = Literal["auto", "torch", "openvino", "openvino-int8"]
 
 
 class Settings(BaseSettings):
@@ -22,6 +23,8 @@ class Settings(BaseSettings):
     revision: str | None = None
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     precision: Precision = "auto"
+    backend: Backend = "auto"
+    cuda_graphs: bool = True
     tiling: bool = False
     max_tokens: PositiveInt = 512
     max_queue: PositiveInt = 64

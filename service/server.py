@@ -24,7 +24,12 @@ def serve(settings: Settings, host: str, port: int) -> None:
             return
         engine, probes = loaded.result().engine, loaded.result().bundle.manifest.version
         logging.getLogger("uvicorn.error").info(
-            "Ready: %s on %s in %s, probes %s", settings.model, engine.device, engine.precision, probes
+            "Ready: %s on %s in %s (%s), probes %s",
+            settings.model,
+            engine.device,
+            engine.precision,
+            engine.backend,
+            probes,
         )
 
     loading = in_daemon_thread(lambda: groundglass.Monitor(settings))

@@ -27,6 +27,8 @@ def _isolated_settings(tmp_path_factory):
         # Comparisons with plain transformers are exact only in float32.
         patch.setenv("GROUNDGLASS_DEVICE", "cpu")
         patch.setenv("GROUNDGLASS_PRECISION", "float32")
+        # Compiling takes seconds for each model, so only the tests of the compiled tower ask for it.
+        patch.setenv("GROUNDGLASS_BACKEND", "torch")
         yield
 
 

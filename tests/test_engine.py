@@ -1,4 +1,5 @@
 import threading
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -88,6 +89,64 @@ def test_draft_is_scored_and_never_changes_the_answer(engine, reference, right, 
     output, prompt, _ = reference.forward(IMAGE, QUESTION.prompt, draft)
     expected = output.logits[0, prompt - 1 : -1].log_softmax(dim=1)[range(len(draft)), draft]
     np.testing.assert_allclose(generation.draft_log_probabilities, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("field", ["draft", "guess"])
+@pytest.mark.parametrize(("start", "stop"), [(0, 1), (0, 3), (0, 6), (1, 2), (1, 6), (2, 4), (5, 6)])
+@pytest.mark.parametrize("tail", [[], [7, 7]])
+def test_tokens_fed_on_trust_change_neither_answer_nor_states(engine, field, start, stop, tail):
+    sites = [Site(Component.RESIDUAL, 1, pooling) for pooling in Pooling]
+    request = replace(engine.ask(engine.view(IMAGE), QUESTION, 6, sites), guess=[])
+    [plain] = engine.generate([request])
+    [hasty] = engine.generate([replace(request, **{field: plain.tokens[start:stop] + tail})])
+    assert hasty.tokens == plain.tokens
+    for site in sites:
+        np.testing.assert_allclose(hasty.activations[site], plain.activations[site], atol=1e-4, err_msg=str(site))
+
+
+def test_right_guess_saves_steps(engine):
+    request, steps = engine.ask(engine.view(IMAGE), QUESTION, 6), []
+    tokens = answer(engine).tokens
+    with engine.family.model.get_decoder().norm.register_forward_hook(lambda *_: steps.append(1)):
+        engine.generate([replace(request, guess=tokens[1:5])])
+    assert len(steps) == 2
+
+
+def test_background_request_pauses_and_gets_the_same_answer(engine):
+    running, queued, finished = threading.Event(), threading.Event(), []
+
+    def pause(*_):
+        running.set()
+        queued.wait(30)
+
+    with engine.family.model.get_decoder().norm.register_forward_hook(pause):
+        [audit] = engine.submit([engine.ask(engine.view(IMAGE), QUESTION, 6)], background=True)
+        running.wait(30)
+        [request] = engine.submit([engine.ask(engine.view(shapes(1)), QUESTION, 20)])
+        for future in (audit, request):
+            future.add_done_callback(finished.append)
+        queued.set()
+        assert audit.result(30).tokens == answer(engine).tokens
+    assert finished == [request, audit]
+
+
+def test_keys_and_values_survive_growth_and_are_freed(random_model):
+    engine, long = Engine(Settings(model=random_model)), Question("x " * 100)
+    store, alone = engine._runner._key_values, answer(engine, question=long).tokens
+    sizes = [store.rows]
+    for _ in range(4):
+        generations = engine.generate(engine.ask(engine.view(IMAGE), long, 6) for _ in range(12))
+        assert [generation.tokens for generation in generations] == [alone] * 12
+        sizes.append(store.rows)
+    assert sizes[0] < sizes[1] == sizes[-1]
+
+
+def test_request_that_overflows_spoils_no_other(engine):
+    broken = engine.view(IMAGE)
+    broken.content["pixel_values"].fill_(torch.nan)
+    expected = answer(engine).tokens
+    futures = engine.submit([engine.ask(view, QUESTION, 6) for view in (broken, engine.view(IMAGE))])
+    assert futures[1].result(30).tokens == expected == answer(engine).tokens
 
 
 def test_only_the_needed_modules_are_hooked_and_only_while_they_run(engine):

@@ -1,20 +1,25 @@
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
+import torch
 
 from groundglass import Settings
 from groundglass.engine.engine import Engine
 from groundglass.engine.families import FAMILIES
+from groundglass.engine.graphs import Graphs
 from groundglass.engine.sites import Component, Pooling, Site
 from groundglass.probes.target import Target
 from groundglass.prompts import Question
 from tests import tiny_models
 from tests.drawing import shapes
+from tests.recording import record_operations
 from tests.reference import ONE_TILE, Reference
 
 QUESTION = Question("Is there a dog?")
 SITES = [Site(Component.RESIDUAL, 1, pooling) for pooling in (Pooling.LAST_PROMPT, Pooling.ANSWER_MEAN)]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
 @pytest.fixture(scope="module", params=FAMILIES)
@@ -41,6 +46,26 @@ def test_mixed_batch_equals_plain_generate_alone(model, engine):
         assert generation.tokens == tokens
         for site, expected in zip(SITES, (states[0], states[1:].mean(dim=0)), strict=True):
             np.testing.assert_allclose(generation.activations[site], expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=needs_gpu)])
+def test_replayed_steps_equal_plain_ones(monkeypatch, model, engine, device):
+    graphed, recordings = Engine(Settings(model=model, device=device)), []
+    record = Graphs._record if device != "cpu" else lambda _, work: record_operations(work)
+    monkeypatch.setattr(Graphs, "_record", lambda *arguments: recordings.append(1) or record(*arguments))
+    graphed._runner._graphs = Graphs(torch.device(device))
+
+    def answers(engine, seeds, words):
+        asked = [(engine.view(shapes(seed)), Question("Why? " * (words + seed)), 12 + seed) for seed in seeds]
+        return engine.generate(replace(engine.ask(*each, SITES), guess=[]) for each in asked)
+
+    # The third batch outgrows the tables that the graphs point to, and the last returns to the first's size.
+    for batch in (([0, 1, 2], 1), ([3, 4, 5], 2), (range(8), 50), ([0, 1, 2], 3)):
+        for replayed, plain in zip(answers(graphed, *batch), answers(engine, *batch), strict=True):
+            assert replayed.tokens == plain.tokens
+            for site in SITES:
+                np.testing.assert_allclose(replayed.activations[site], plain.activations[site], atol=1e-3, rtol=1e-3)
+    assert 0 < len(recordings) < 16
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 3), (3000, 3), (3, 3000), (20_000, 50)])

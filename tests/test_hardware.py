@@ -1,69 +1,66 @@
-import numpy as np
 import pytest
 import torch
-from torch import nn
 
 from groundglass import Settings, SetupError
+from groundglass.engine import hardware
 from groundglass.engine.engine import Engine
-from groundglass.engine.hardware import choose_precision
-from groundglass.engine.int8 import Int8Linear, quantise_linears
 from groundglass.engine.sites import Component, Pooling, Site
 from groundglass.prompts import Question
 from tests.drawing import shapes
 
 CPU = torch.device("cpu")
-needs_vnni = pytest.mark.skipif(
-    not any(torch.cpu.get_capabilities().get(name) for name in ("avx512_vnni", "avx_vnni")), reason="no VNNI"
-)
+
+
+def pretend(monkeypatch, capabilities):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(capabilities.split(), True))
 
 
 @pytest.mark.parametrize(
-    ("capabilities", "int8_supported", "precision"),
+    ("capabilities", "asked", "precision", "backend"),
     [
-        (["avx512_bf16", "avx512_vnni"], True, "bfloat16"),
-        (["avx512_vnni"], True, "int8"),
-        (["avx512_vnni"], False, "float32"),
-        (["avx2"], True, "float32"),
-        (["neon"], True, "float32"),
+        ("avx2 avx512_vnni avx512_bf16", "auto", "bfloat16", "openvino-int8"),
+        ("avx2 avx512_vnni avx512_bf16", "bfloat16", "bfloat16", "openvino"),
+        ("avx2 avx512_vnni avx512_bf16", "float32", "float32", "openvino"),
+        ("avx2 avx512_vnni avx512_bf16", "float16", "float16", "torch"),
+        ("avx2 avx_vnni", "auto", "float32", "openvino-int8"),
+        ("avx2 avx_vnni", "bfloat16", "bfloat16", "torch"),
+        ("avx2", "auto", "float32", "openvino"),
+        ("neon bf16", "auto", "float32", "torch"),
     ],
 )
-def test_precision_follows_the_cpu(monkeypatch, capabilities, int8_supported, precision):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(capabilities, True))
-    assert choose_precision("auto", CPU, int8_supported) == precision
-    assert choose_precision("float32", CPU, int8_supported) == "float32"
+def test_precision_and_back_end_follow_the_cpu(monkeypatch, capabilities, asked, precision, backend):
+    pretend(monkeypatch, capabilities)
+    settings = Settings(precision=asked, backend="auto")
+    assert hardware.choose_precision(asked, CPU) == precision
+    assert hardware.choose_backend(settings, CPU, compilable=True) == backend
+    assert hardware.choose_backend(settings, CPU, compilable=False) == "torch"
 
 
 def test_int8_is_refused_where_it_would_overflow(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
-    with pytest.raises(SetupError, match="VNNI"):
-        choose_precision("int8", CPU, int8_supported=True)
+    pretend(monkeypatch, "avx2")
+    with pytest.raises(SetupError, match="allow only torch or openvino"):
+        hardware.choose_backend(Settings(backend="openvino-int8"), CPU, compilable=True)
 
 
-@needs_vnni
-@pytest.mark.parametrize("bias", [True, False])
-@torch.inference_mode()
-def test_int8_layer_survives_outliers_and_rows_of_any_scale(bias):
-    torch.manual_seed(0)
-    layers = nn.Sequential(nn.Linear(256, 48, bias))
-    rows = torch.randn(2, 5, 256) * torch.logspace(-2, 2, 5)[:, None]
-    rows[..., 3] *= 60
-    # The outlier carries nothing, so an error in the other channels cannot hide behind it.
-    layers[0].weight[:, 3] = 0
-    exact = layers(rows)
-    quantise_linears(layers)
-    assert ((layers(rows) - exact).norm(dim=2) / exact.norm(dim=2)).max() < 0.08
-    assert layers(torch.zeros(1, 256)).isfinite().all()
+def test_model_spreads_over_gpus_unless_one_is_named(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda index: (100 * (index + 1), 200))
+    assert hardware.choose_placement(torch.device("cuda")) == {
+        "device_map": "sequential",
+        "max_memory": {0: 80, 1: 160},
+    }
+    assert hardware.choose_placement(torch.device("cuda:1")) == {"device_map": torch.device("cuda:1")}
 
 
-@needs_vnni
-def test_int8_engine_stays_close_to_float32(random_model, engine):
-    narrow, site = (
-        Engine(Settings(model=random_model, precision="int8")),
-        Site(Component.RESIDUAL, 1, Pooling.IMAGE_MEAN),
-    )
-    assert any(isinstance(module, Int8Linear) for module in narrow.family.model.modules())
-    states = [
-        each.generate([each.ask(each.view(shapes(0)), Question("Q"), 1, [site])])[0].activations[site]
-        for each in (engine, narrow)
-    ]
-    assert np.corrcoef(states)[0, 1] > 0.999
+def test_dispatched_model_answers_alike(monkeypatch, tmp_path, random_model, engine):
+    """A layer on disk goes through the same hooks of Accelerate as one on another GPU."""
+    parts = ["model.vision_model", "model.connector", "lm_head"]
+    parts += [f"model.text_model.{name}" for name in ("embed_tokens", "layers.0", "layers.2", "norm", "rotary_emb")]
+    device_map = dict.fromkeys(parts, "cpu") | {"model.text_model.layers.1": "disk"}
+    monkeypatch.setattr(hardware, "choose_placement", lambda _: {"device_map": device_map, "offload_folder": tmp_path})
+    monkeypatch.setattr(hardware, "runs_natively_on_x86", lambda *_: False)
+    spread, site = Engine(Settings(model=random_model)), Site(Component.MLP, 1, Pooling.ANSWER_MEAN)
+    assert spread.family.model.get_decoder().layers[1].mlp.up_proj.weight.is_meta
+    ours, plain = (e.generate([e.ask(e.view(shapes(0)), Question("Q"), 6, [site])])[0] for e in (spread, engine))
+    assert ours.tokens == plain.tokens
+    assert ours.activations[site] == pytest.approx(plain.activations[site], abs=1e-4)

@@ -19,7 +19,7 @@ class Job:
 @given(st.lists(st.builds(Job, st.integers(1, 15), st.integers(1, 40), st.integers(1, 4))))
 def test_every_job_starts_in_order_and_within_budget(jobs):
     scheduler = Scheduler(BUDGET)
-    scheduler.waiting.extend(jobs)
+    scheduler.add(jobs)
     started = []
     while batch := scheduler.schedule():
         new = [job for job in batch if job not in started]
@@ -30,17 +30,28 @@ def test_every_job_starts_in_order_and_within_budget(jobs):
         for job in batch:
             job.steps -= 1
             if not job.steps:
-                scheduler.running.remove(job)
+                scheduler.retire(job)
     assert started == jobs
 
 
 def test_jobs_join_and_leave_a_running_batch():
     scheduler = Scheduler(BUDGET)
     first, second, third = Job(1, 1), Job(1, 1), Job(1, 1)
-    scheduler.waiting.append(first)
+    scheduler.add([first])
     assert scheduler.schedule() == [first]
-    scheduler.waiting.append(second)
+    scheduler.add([second])
     assert scheduler.schedule() == [first, second]
-    scheduler.waiting.append(third)
+    scheduler.add([third])
     first.cancelled = third.cancelled = True
     assert scheduler.schedule() == [second]
+
+
+def test_background_jobs_pause_for_others_and_start_one_at_a_time():
+    scheduler = Scheduler(BUDGET)
+    audit, later_audit, request = Job(1, 1), Job(1, 1), Job(1, 1)
+    scheduler.add([audit, later_audit], background=True)
+    assert scheduler.schedule() == [audit]
+    scheduler.add([request])
+    assert scheduler.schedule() == scheduler.schedule() == [request]
+    scheduler.retire(request)
+    assert scheduler.schedule() == [audit, later_audit]

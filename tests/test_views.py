@@ -29,4 +29,5 @@ def test_view_holds_no_more_than_it_declares(engine):
     view = engine.view(shapes(0))
     assert view.content["pixel_values"].nbytes <= view.bytes
     engine.generate([engine.ask(view, Question("Q"), 1)])
-    assert sum(tensor.nbytes for tensor in (view.content.embeddings, *view.prefix.cache.layers.values())) <= view.bytes
+    per_token = sum(table[0].nbytes for table in engine._runner._key_values._tables.values())
+    assert view.content.embeddings.nbytes + per_token * len(view.prefix.tokens) <= view.bytes

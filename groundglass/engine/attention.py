@@ -1,71 +1,112 @@
-"""Attention over a packed batch: many requests in one row, each with keys and values of its own.
+"""Attention over a packed batch: many requests in one row, each seeing only its own slots.
 
-The model's own layers run unchanged and without padding; only this function knows where a request ends.
+The model's own layers run unchanged and without padding; only this function knows where a request ends. It reads
+the batch's shape from tensors alone, so a CUDA graph can replay it for another batch.
 """
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from groundglass.engine.slots import KeyValues
+
 PACKED_ATTENTION = "groundglass_packed"
 
 
-@dataclass
-class KeyValues:
-    """Per layer, a tensor of shape (2, heads, capacity, head size), made when that layer first runs."""
+class Span(NamedTuple):
+    """The rows of a packed batch that continue one sequence, and that sequence's slots up to the last of them."""
 
-    capacity: int
-    layers: dict[int, Tensor] = field(default_factory=dict)
+    rows: range
+    slots: list[int]
 
 
-@dataclass
-class Segment:
-    """The rows of a packed batch that continue one sequence from position `start`."""
+class Group(NamedTuple):
+    """Spans of about one size, which attend in one call. Without a mask, attention is plainly causal."""
 
-    rows: slice
-    start: int
-    cache: KeyValues
-    # Holds the first `start` positions. It may be filled by an earlier segment of the same batch.
-    prefix: KeyValues | None = None
-    mask: Tensor | None = None
+    query_rows: Tensor
+    key_slots: Tensor
+    mask: Tensor | None
 
-    @property
-    def end(self) -> int:
-        return int(self.start + self.rows.stop - self.rows.start)
+
+class Layout(NamedTuple):
+    # For each packed row: where its keys and values go, and which of the groups' outputs is its own.
+    slots: Tensor
+    outputs: Tensor
+    groups: list[Group]
+
+
+def lay_out(spans: Sequence[Span], dtype: torch.dtype, keys: int | None = None) -> Layout:
+    """With `keys`, all spans are padded to that many.
+
+    Otherwise a span's padding depends on nothing but itself, so its batch cannot change how its sums round.
+    """
+    by_shape: dict[tuple[int, int, bool], list[Span]] = defaultdict(list)
+    for span in spans:
+        queries, length = len(span.rows), len(span.slots)
+        if queries == length > 1:
+            by_shape[queries, length, True].append(span)
+        else:
+            by_shape[_round_up(queries, 8) if queries > 1 else 1, keys or _round_up(length, 32), False].append(span)
+
+    outputs, groups, filled = np.empty(spans[-1].rows.stop, np.int64), [], 0
+    for (queries, length, causal), members in by_shape.items():
+        rows = np.array([_padded(span.rows, queries) for span in members])
+        slots = np.array([_padded(span.slots, length) for span in members])
+        mask = None
+        if not causal:
+            positions = rows + np.array([[len(span.slots) - span.rows.stop] for span in members])
+            hidden = torch.from_numpy(np.arange(length) > positions[:, None, :, None])
+            mask = torch.zeros(hidden.shape, dtype=dtype).masked_fill_(hidden, -torch.inf)
+        groups.append(Group(torch.from_numpy(rows), torch.from_numpy(slots), mask))
+        for span in members:
+            outputs[span.rows] = range(filled, filled + len(span.rows))
+            filled += queries
+    written = [slot for span in spans for slot in span.slots[-len(span.rows) :]]
+    return Layout(torch.tensor(written), torch.from_numpy(outputs), groups)
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def _padded(values: Sequence[int], length: int) -> list[int]:
+    """With its own last value: another request's slot could hold a NaN, which no mask hides."""
+    return [*values, *[values[-1]] * (length - len(values))]
 
 
 def _packed_attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, *, segments: list[Segment], **options: Any
+    module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, **options: Any
 ) -> tuple[Tensor, None]:
-    layer = module.layer_idx
-    fresh = torch.cat([key, value])
-    outputs = []
-    for segment in segments:
-        start, end = segment.start, segment.end
-        if (cached := segment.cache.layers.get(layer)) is None:
-            cached = fresh.new_empty(2, fresh.shape[1], segment.cache.capacity, fresh.shape[3])
-            segment.cache.layers[layer] = cached
-        if segment.prefix is not None:
-            cached[:, :, :start] = segment.prefix.layers[layer]
-        cached[:, :, start:end] = fresh[:, :, segment.rows]
-        # `is_causal` aligns its triangle to the first key, so a continuation needs a mask of its own.
-        if start and end - start > 1 and segment.mask is None:
-            segment.mask = query.new_full((end - start, end), -torch.inf).triu(start + 1)
-        output = scaled_dot_product_attention(
-            query[:, :, segment.rows],
-            cached[:1, :, :end],
-            cached[1:, :, :end],
-            attn_mask=segment.mask,
-            is_causal=start == 0,
-            scale=options["scaling"],
-            enable_gqa=True,
-        )
-        outputs.append(output.transpose(1, 2))
-    return torch.cat(outputs, dim=1), None
+    layout: Layout = options["layout"]
+    store: KeyValues = options["key_values"]
+    fresh = torch.cat([key, value]).permute(2, 0, 1, 3)
+    table = store.table(module.layer_idx, fresh).index_copy_(0, layout.slots, fresh)
+    packed = query[0].transpose(0, 1)
+    outputs = [_attend(packed, table, group, options["scaling"]) for group in layout.groups]
+    return torch.cat(outputs).index_select(0, layout.outputs)[None], None
+
+
+def _attend(packed: Tensor, table: Tensor, group: Group, scale: float) -> Tensor:
+    (spans, count), (heads, size) = group.query_rows.shape, packed.shape[1:]
+    queries = packed.index_select(0, group.query_rows.view(-1))
+    keys, values = (
+        table.index_select(0, group.key_slots.view(-1)).view(spans, -1, *table.shape[1:]).permute(2, 0, 3, 1, 4)
+    )
+    if count == 1:
+        # The heads that share a key act as one head with several queries, which reads that key once.
+        queries = queries.view(spans, keys.shape[1], -1, size)
+        return scaled_dot_product_attention(queries, keys, values, group.mask, scale=scale).reshape(-1, heads, size)
+    queries = queries.view(spans, count, heads, size).transpose(1, 2)
+    output = scaled_dot_product_attention(
+        queries, keys, values, group.mask, is_causal=group.mask is None, scale=scale, enable_gqa=True
+    )
+    return output.transpose(1, 2).reshape(-1, heads, size)
 
 
 AttentionInterface.register(PACKED_ATTENTION, _packed_attention)

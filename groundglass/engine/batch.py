@@ -4,28 +4,31 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from groundglass.engine.attention import KeyValues, Segment
+from groundglass.engine.attention import Span
 from groundglass.engine.families import Encoded, Family
 from groundglass.engine.hooks import Marks, Pool, Role
 from groundglass.engine.request import Prefix, View
 from groundglass.engine.sequence import Sequence
+from groundglass.engine.slots import KeyValues, Slots
 
 
 @dataclass
 class Chunk:
     """Consecutive tokens of one sequence, or of a prefix that sequences share."""
 
-    segment: Segment
+    span: Span
     positions: Tensor
     marks: Marks
     pool: Pool
+    sequence: Sequence | None = None
     continues: Prefix | None = None
     image: Encoded | None = None
 
 
 class Batch:
-    def __init__(self, family: Family) -> None:
+    def __init__(self, family: Family, key_values: KeyValues) -> None:
         self._family = family
+        self._key_values = key_values
         self.tokens: list[int] = []
         self.chunks: list[Chunk] = []
         self.new_prefixes: dict[View, Prefix] = {}
@@ -34,13 +37,15 @@ class Batch:
 
     def add(self, sequence: Sequence) -> None:
         view, prefix = sequence.request.view, None
-        if view and not sequence.cached:
-            prefix = self._prefix(sequence, view)
-            sequence.position_shift = prefix.position_shift
+        if not sequence.slots or not sequence.cached:
+            prefix = self._prefix(sequence, view) if view else None
+            sequence.slots = Slots(self._key_values, prefix.slots if prefix else None)
+            sequence.position_shift = prefix.position_shift if prefix else 0
         tokens, shift = sequence.next_tokens(), sequence.position_shift
-        segment = Segment(self._extend(tokens), sequence.start, sequence.cache, prefix.cache if prefix else None)
-        positions = self._family.text_positions(segment.start + shift, segment.end + shift)
-        self.chunks.append(Chunk(segment, positions, sequence.marks(tokens), sequence.pool, continues=prefix))
+        start, end = sequence.start, sequence.start + len(tokens)
+        span = Span(self._extend(tokens), sequence.slots.first(end))
+        positions = self._family.text_positions(start + shift, end + shift)
+        self.chunks.append(Chunk(span, positions, sequence.marks(), sequence.pool, sequence, prefix))
         expected = sequence.expected()
         self.predicting_rows += range(len(self.tokens) - len(expected), len(self.tokens))
         self.expected += expected
@@ -55,14 +60,15 @@ class Batch:
         if not isinstance(view.content, Encoded):
             view.content = family.encode(view.content)
         positions = family.image_positions(tokens, view.content)
-        prefix = Prefix(tokens, KeyValues(len(tokens)), Pool(request.sites), int(positions.max()) + 1 - len(tokens))
+        shift = int(positions.max()) + 1 - len(tokens)
+        prefix = Prefix(tokens, Slots(self._key_values), Pool(request.sites), shift)
         image = [at for at, token in enumerate(tokens) if token == family.image_token]
         marks = [*((at, Role.IMAGE) for at in image), (image[-1], Role.LAST_IMAGE)] if request.sites else []
-        segment = Segment(self._extend(tokens), 0, prefix.cache)
-        self.chunks.append(Chunk(segment, positions, marks, prefix.pool, image=view.content))
+        span = Span(self._extend(tokens), prefix.slots.first(len(tokens)))
+        self.chunks.append(Chunk(span, positions, marks, prefix.pool, image=view.content))
         self.new_prefixes[view] = prefix
         return prefix
 
-    def _extend(self, tokens: list[int]) -> slice:
+    def _extend(self, tokens: list[int]) -> range:
         self.tokens += tokens
-        return slice(len(self.tokens) - len(tokens), len(self.tokens))
+        return range(len(self.tokens) - len(tokens), len(self.tokens))

@@ -24,8 +24,6 @@ from groundglass.threads import in_daemon_thread
 class Engine:
     """Greedy generation with captured activations. Every method may be called from any thread."""
 
-    backend = "torch"
-
     def __init__(self, settings: Settings) -> None:
         # A thread keeps its OpenMP pool for life, and a second pool makes the engine's sleep between operations.
         self.family, self.checkpoint = in_daemon_thread(lambda: load_family(settings)).result()
@@ -33,16 +31,17 @@ class Engine:
         config = model.config.get_text_config()
         stop = model.generation_config.eos_token_id
         self.template = Template(self.family.processor)
-        self.device: str = model.device.type
-        self.precision = self.checkpoint.precision
+        self.device: str = model.get_input_embeddings().weight.device.type
+        self.precision, self.backend = self.checkpoint.precision, self.checkpoint.backend
         self.layers: int = config.num_hidden_layers
         self.heads: int = config.num_attention_heads
         self.context: int = config.max_position_embeddings
         self._stop_tokens: list[int] = stop if isinstance(stop, list) else [stop]
-        self._runner = Runner(self.family)
+        one_gpu = self.device == "cuda" and len({weight.device for weight in model.parameters()}) == 1
+        self._runner = Runner(self.family, graphs=one_gpu and settings.cuda_graphs)
         attention = model.get_decoder().layers[0].self_attn
         keys_and_values = self.layers * (attention.k_proj.out_features + attention.v_proj.out_features)
-        self._bytes_per_token: int = (keys_and_values + config.hidden_size) * model.dtype.itemsize
+        self._bytes_per_token: int = (keys_and_values + config.hidden_size) * self._runner.activation_dtype.itemsize
         self._scheduler = Scheduler[Sequence](Budget())
         self._lock = threading.Lock()
         self._worker = ThreadPoolExecutor(1, "groundglass-engine")
@@ -71,21 +70,23 @@ class Engine:
             )
         family = self.family
         prefix_length = len(prompt) - prompt[::-1].index(family.image_token) + family.closing_tokens if view else 0
-        return Request(prompt, view, prefix_length, max_tokens, tuple(sites), list(draft))
+        # On a CPU a step costs the same for two tokens as for one. A CUDA graph takes just one.
+        guess = self.template.tokens(question.likely_punctuation) if self.device == "cpu" else []
+        return Request(prompt, view, prefix_length, max_tokens, tuple(sites), list(draft), guess)
 
-    def submit(self, requests: Iterable[Request]) -> list[Future[Generation]]:
+    def submit(self, requests: Iterable[Request], background: bool = False) -> list[Future[Generation]]:
         """Queue requests together, so that an idle engine always batches them the same way.
 
-        Cancelling a future stops its request at the next step.
+        Cancelling a future stops its request at the next step. Background requests pause for all others.
         """
         sequences = [Sequence(request, self._stop_tokens) for request in requests]
         with self._lock:
-            self._scheduler.waiting.extend(sequences)
+            self._scheduler.add(sequences, background)
         self._worker.submit(self._run_until_idle)
         return [sequence.future for sequence in sequences]
 
-    def generate(self, requests: Iterable[Request]) -> list[Generation]:
-        futures = self.submit(requests)
+    def generate(self, requests: Iterable[Request], background: bool = False) -> list[Generation]:
+        futures = self.submit(requests, background)
         try:
             return [future.result() for future in futures]
         finally:
@@ -119,7 +120,7 @@ class Engine:
 
     def _retire(self, sequence: Sequence, error: Exception | None = None) -> None:
         with self._lock:
-            self._scheduler.running.remove(sequence)
+            self._scheduler.retire(sequence)
         try:
             outcome = error or self._collect(sequence)
         except Exception as failure:

@@ -1,12 +1,14 @@
 """What differs between model families: how an image becomes tokens, embeddings and positions."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 # Processors that keep the aspect ratio refuse a thinner image, or enlarge it without bound.
 _MAX_ASPECT_RATIO = 32
@@ -33,19 +35,37 @@ class Encoded:
     deepstack: list[Tensor] = field(default_factory=list)
 
 
+class Tower(nn.Module):
+    """The path from one square tile to its image tokens, for a compiler to trace."""
+
+    def __init__(self, vision_model: Any, connector: nn.Module) -> None:
+        super().__init__()
+        self.vision_model, self.connector = vision_model, connector
+        config = vision_model.config
+        self.description: str = config.to_json_string()
+        self.tile_shape: tuple[int, ...] = (config.num_channels, config.image_size, config.image_size)
+        self.patches: int = (config.image_size // config.patch_size) ** 2
+
+    def forward(self, tile: Tensor) -> Tensor:
+        # The parts one by one, because a trace of the whole would carry an attention mask that hides nothing.
+        vision, side = self.vision_model, math.isqrt(self.patches)
+        patches = vision.embeddings(tile, torch.ones(1, side, side, dtype=torch.bool))
+        tokens: Tensor = self.connector(vision.post_layernorm(vision.encoder(patches).last_hidden_state))
+        return tokens
+
+
 class Family(ABC):
     # The image processor's settings that decide which pixels the model sees.
     pixel_settings: ClassVar[tuple[str, ...]]
     # How many tokens after the last image token still belong to the image.
     closing_tokens: ClassVar[int] = 0
-    # The module whose linear layers were measured to lose no more in int8 than the model does in bfloat16.
-    int8_module: ClassVar[str | None] = None
 
     def __init__(self, model: Any, processor: Any, tiling: bool) -> None:
         self.model = model
         self.processor = processor
         self.tiling = tiling
         self.image_token: int = model.config.image_token_id
+        self._dtype: torch.dtype = model.get_input_embeddings().weight.dtype
 
     @abstractmethod
     def prepare(self, image: Image.Image) -> Prepared: ...
@@ -58,14 +78,14 @@ class Family(ABC):
 
     def encode(self, inputs: dict[str, Tensor]) -> Encoded:
         on_device = {name: value.to(self.model.device) for name, value in inputs.items()}
-        on_device["pixel_values"] = on_device["pixel_values"].to(self.model.dtype)
+        on_device["pixel_values"] = on_device["pixel_values"].to(self._dtype)
         output = self.model.get_image_features(**on_device)
         deepstack = [torch.cat(features) for features in output.get("deepstack_features", ())]
         return Encoded(torch.cat(list(output.pooler_output)), inputs.get("image_grid_thw"), deepstack)
 
     def merge(self, tokens: Tensor, embeddings: Tensor, image: Encoded) -> None:
         """Write the image into the embeddings of the tokens that stand for it."""
-        embeddings[tokens == self.image_token] = image.embeddings
+        embeddings[tokens == self.image_token] = image.embeddings.to(embeddings)
 
     def text_positions(self, start: int, stop: int) -> Tensor:
         return torch.arange(start, stop)[None]
@@ -81,12 +101,21 @@ class Family(ABC):
 
 class Idefics3(Family):
     pixel_settings = ("size", "max_image_size")
-    int8_module = "model.vision_model.encoder"
+    _compiled: Callable[[Tensor], Tensor] | None = None
 
     def __init__(self, model: Any, processor: Any, tiling: bool) -> None:
         super().__init__(model, processor, tiling)
         # The patch embeddings come out transposed, and every layer norm would pay to undo that.
         model.model.vision_model.embeddings.register_forward_hook(lambda _, __, patches: patches.contiguous())
+
+    def compile_tower(self, compiler: Callable[[Tower], Callable[[Tensor], Tensor]]) -> None:
+        """Hand the vision tower over, and drop its weights."""
+        parts = self.model.model
+        self._compiled = compiler(Tower(parts.vision_model, parts.connector))
+        del parts.vision_model, parts.connector
+
+    def encode(self, inputs: dict[str, Tensor]) -> Encoded:
+        return Encoded(self._compiled(inputs["pixel_values"][0])) if self._compiled else super().encode(inputs)
 
     def prepare(self, image: Image.Image) -> Prepared:
         processor = self.processor.image_processor
@@ -140,8 +169,8 @@ class Ovis(_PatchGrid):
         super().merge(tokens, embeddings, image)
         config = self.model.config
         indicators = self.model.model.multi_modal_projector.get_visual_indicator_features(embeddings.device)
-        embeddings[tokens == config.image_start_token_id] = indicators[0].to(embeddings.dtype)
-        embeddings[tokens == config.image_end_token_id] = indicators[1].to(embeddings.dtype)
+        embeddings[tokens == config.image_start_token_id] = indicators[0].to(embeddings)
+        embeddings[tokens == config.image_end_token_id] = indicators[1].to(embeddings)
 
 
 class MultimodalRope(_PatchGrid):

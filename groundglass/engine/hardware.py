@@ -1,14 +1,17 @@
-"""Suits the device, the precision and the allocator to this machine."""
+"""Suits the device, the precision, the back end and the allocator to this machine."""
 
 import ctypes
 import platform
+from typing import Any
 
 import torch
 
 from groundglass.errors import SetupError
-from groundglass.settings import Precision
+from groundglass.settings import Backend, Precision, Settings
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+# The rest of each GPU is for keys, values and activations.
+_WEIGHTS_SHARE = 0.8
 
 
 def choose_device(setting: str) -> torch.device:
@@ -20,13 +23,16 @@ def choose_device(setting: str) -> torch.device:
     return device
 
 
-def choose_precision(setting: Precision, device: torch.device, int8_supported: bool) -> Precision:
+def choose_placement(device: torch.device) -> dict[str, Any]:
+    """Options for `from_pretrained`. A model takes as few GPUs as it needs, unless one was named."""
+    if device != torch.device("cuda") or torch.cuda.device_count() == 1:
+        return {"device_map": device}
+    free = (torch.cuda.mem_get_info(index)[0] for index in range(torch.cuda.device_count()))
+    return {"device_map": "sequential", "max_memory": dict(enumerate(int(_WEIGHTS_SHARE * size) for size in free))}
+
+
+def choose_precision(setting: Precision, device: torch.device) -> Precision:
     """The narrowest that the hardware computes in. Emulated, bfloat16 is slower than float32."""
-    cpu = torch.cpu.get_capabilities() if device.type == "cpu" else {}
-    # Without VNNI, the sums of an 8-bit product overflow.
-    int8 = int8_supported and bool(cpu.get("avx512_vnni") or cpu.get("avx_vnni"))
-    if setting == "int8" and not int8:
-        raise SetupError("GROUNDGLASS_PRECISION=int8 needs an Idefics3 or SmolVLM model on an x86 CPU with VNNI.")
     if setting != "auto":
         return setting
     if device.type == "cuda":
@@ -34,14 +40,42 @@ def choose_precision(setting: Precision, device: torch.device, int8_supported: b
     elif device.type == "mps":
         bfloat16 = torch.backends.mps.is_macos_or_newer(14, 0)
     else:
-        bfloat16 = bool(cpu.get("avx512_bf16"))
-    return "bfloat16" if bfloat16 else "int8" if int8 else "float32"
+        bfloat16 = _cpu_has("avx512_bf16")
+    return "bfloat16" if bfloat16 else "float32"
+
+
+def runs_natively_on_x86(precision: Precision, device: torch.device) -> bool:
+    """Where OpenVINO and oneDNN's packed weights are used. Neither has been measured on Arm."""
+    native = precision == "float32" or (precision == "bfloat16" and _cpu_has("avx512_bf16"))
+    return device.type == "cpu" and _cpu_has("avx2") and native
+
+
+def choose_backend(settings: Settings, device: torch.device, compilable: bool) -> Backend:
+    possible: list[Backend] = ["torch"]
+    if compilable and runs_natively_on_x86(choose_precision(settings.precision, device), device):
+        # Without VNNI, the sums of an 8-bit product overflow.
+        possible += ["openvino", "openvino-int8"] if _cpu_has("avx512_vnni", "avx_vnni") else ["openvino"]
+    if settings.backend == "auto":
+        # Whoever names a precision gets no narrower one.
+        return possible[-1] if settings.precision == "auto" else possible[:2][-1]
+    if settings.backend not in possible:
+        raise SetupError(
+            f"GROUNDGLASS_BACKEND is {settings.backend}, but this model, device and precision allow only "
+            f"{' or '.join(possible)}. OpenVINO runs SmolVLM and Idefics3 on x86 CPUs, and int8 needs VNNI."
+        )
+    return settings.backend
+
+
+def _cpu_has(*any_of: str) -> bool:
+    return any(map(torch.cpu.get_capabilities().get, any_of))
 
 
 def reuse_freed_memory() -> None:
     """By default glibc returns each large activation to the kernel, and the next layer faults it in again."""
     if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
-        mallopt(_M_TOP_PAD, 64 * 2**20)
+        libc = ctypes.CDLL(None)
+        # What loading freed will not be needed again.
+        libc.malloc_trim(0)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+        libc.mallopt(_M_TOP_PAD, 64 * 2**20)

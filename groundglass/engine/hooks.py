@@ -1,7 +1,7 @@
 """Forward hooks that pool activations on the device, each request into sums of its own."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import IntEnum
 from functools import partial
@@ -26,6 +26,8 @@ class Role(IntEnum):
     ANSWER = 3
     LAST_ANSWER = 4
     END = 5
+    # Recorded in case it had a role, which only the pass itself could tell.
+    NONE = 6
 
 
 POOLED_ROLES = {
@@ -79,30 +81,31 @@ class Pool:
 
 
 @contextmanager
-def recording(
-    layers: Any, taps: set[Tap], marks: Sequence[tuple[int, Marks]], device: torch.device
-) -> Iterator[dict[Tap, Tensor]]:
-    """Hook `taps` for one packed pass. `marks` holds each chunk's first row and its marks.
-
-    The pass fills the yielded dict with sums of shape (chunks, roles, width).
-    """
-    rows = torch.tensor([first + at for first, own in marks for at, _ in own], dtype=torch.long, device=device)
-    slots = [chunk * len(Role) + role for chunk, (_, own) in enumerate(marks) for _, role in own]
-    targets = torch.tensor(slots, dtype=torch.long, device=device)
-    sums: dict[Tap, Tensor] = {}
+def recording(layers: Any, taps: Iterable[Tap], rows: Tensor) -> Iterator[dict[Tap, Tensor]]:
+    """Hook `taps` for one packed pass, which fills the yielded dict with their states at `rows`."""
+    picked: dict[Tap, Tensor] = {}
 
     def record(tap: Tap, _module: nn.Module, inputs: tuple[Tensor, ...], output: Any) -> None:
-        component = tap[0]
         # The heads' outputs exist apart only as the input of the output projection.
-        states = inputs[0] if component is Component.HEADS else output
-        picked = states[0].index_select(0, rows).float()
-        total = picked.new_zeros(len(marks) * len(Role), picked.shape[1]).index_add_(0, targets, picked)
-        sums[tap] = total.view(len(marks), len(Role), -1)
+        states = inputs[0] if tap[0] is Component.HEADS else output
+        picked[tap] = states[0].index_select(0, rows.to(states.device))
 
     with ExitStack() as hooks:
         for tap in taps:
             hooks.enter_context(_module_at(layers, tap).register_forward_hook(partial(record, tap)))
-        yield sums
+        yield picked
+
+
+def sum_by_role(picked: dict[Tap, Tensor], marks: Sequence[Marks], device: torch.device) -> dict[Tap, Tensor]:
+    """From a row for each mark of each chunk, to sums of shape (chunks, roles, width)."""
+    if not picked:
+        return {}
+    targets = [chunk * len(Role) + role for chunk, own in enumerate(marks) for _, role in own]
+    states = torch.cat([rows.to(device) for rows in picked.values()], dim=1)[: len(targets)].float()
+    sums = states.new_zeros(len(marks) * len(Role), states.shape[1])
+    sums.index_add_(0, torch.tensor(targets, dtype=torch.long, device=device), states)
+    parts = sums.view(len(marks), len(Role), -1).split([rows.shape[1] for rows in picked.values()], dim=2)
+    return dict(zip(picked, parts, strict=True))
 
 
 def _module_at(layers: Any, tap: Tap) -> nn.Module:

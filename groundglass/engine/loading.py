@@ -8,12 +8,12 @@ from typing import Any
 from transformers import PROCESSOR_MAPPING, AutoConfig, AutoModelForImageTextToText
 from transformers.utils.hub import cached_file
 
+from groundglass.engine import hardware
 from groundglass.engine.attention import PACKED_ATTENTION
-from groundglass.engine.families import FAMILIES, Family
-from groundglass.engine.hardware import choose_device, choose_precision, reuse_freed_memory
-from groundglass.engine.int8 import quantise_linears
+from groundglass.engine.families import FAMILIES, Family, Idefics3
+from groundglass.engine.packed_linear import PackedLinear, pack_linears
 from groundglass.errors import SetupError
-from groundglass.settings import Precision, Settings
+from groundglass.settings import Backend, Precision, Settings
 
 
 @dataclass(frozen=True)
@@ -23,17 +23,19 @@ class Checkpoint:
     # The weights identify a model: a copy in a folder is the same one, and a fine-tune in place is not.
     weights_sha256: str
     precision: Precision
+    backend: Backend
 
 
 def load_family(settings: Settings) -> tuple[Family, Checkpoint]:
-    device = choose_device(settings.device)
+    device = hardware.choose_device(settings.device)
+    precision = hardware.choose_precision(settings.precision, device)
     name, revision = settings.model, settings.revision
     try:
         config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
         if config.model_type not in FAMILIES:
             raise SetupError(f"{name} is of type {config.model_type}. Supported types: {', '.join(FAMILIES)}.")
         adapter = FAMILIES[config.model_type]
-        precision = choose_precision(settings.precision, device, adapter.int8_module is not None)
+        backend = hardware.choose_backend(settings, device, compilable=adapter is Idefics3)
         # Pillow, even where torchvision is installed: the two resize differently.
         processor = without_video(PROCESSOR_MAPPING[type(config)]).from_pretrained(
             name, revision=revision, backend="pil"
@@ -41,20 +43,39 @@ def load_family(settings: Settings) -> tuple[Family, Checkpoint]:
         model = AutoModelForImageTextToText.from_pretrained(
             name,
             revision=revision,
-            dtype="float32" if precision == "int8" else precision,
+            dtype=precision,
             use_safetensors=True,
             attn_implementation={"text_config": PACKED_ATTENTION},
+            **hardware.choose_placement(device),
         )
         folder = Path(str(cached_file(name, "config.json", revision=revision, local_files_only=True))).parent
     except (OSError, ValueError) as error:
         raise SetupError(f"Cannot load the model {name}: {error}") from error
-    if precision == "int8" and adapter.int8_module:
-        quantise_linears(model.get_submodule(adapter.int8_module))
+    weights_sha256 = _hash_weights(folder)
+    family = adapter(model.eval(), processor, settings.tiling)
+    if isinstance(family, Idefics3) and backend != "torch":
+        from groundglass.engine.vision.compiled import CompiledTower
+
+        options = (model.dtype, backend == "openvino-int8", weights_sha256, settings.data_dir / "compiled")
+        family.compile_tower(lambda tower: CompiledTower(tower, *options))
+    if hardware.runs_natively_on_x86(precision, device):
+        _tune_decoder(model)
     if device.type == "cpu":
-        reuse_freed_memory()
-    family = adapter(model.to(device).eval(), processor, settings.tiling)
+        hardware.reuse_freed_memory()
     commit = None if Path(name).is_dir() else folder.name
-    return family, Checkpoint(name, commit, _hash_weights(folder), precision)
+    return family, Checkpoint(name, commit, weights_sha256, precision, backend)
+
+
+def _tune_decoder(model: Any) -> None:
+    """Only products gain from bfloat16 on a CPU. The residual stream and attention are more exact in float32."""
+    decoder = model.get_decoder()
+    pack_linears(decoder.layers)
+    model.set_output_embeddings(PackedLinear(model.get_output_embeddings()))
+    decoder.layers.float()
+    decoder.norm.float()
+    # Any weight left in place would keep the whole checkpoint mapped in memory.
+    for weight in model.parameters():
+        weight.data = weight.data.clone()
 
 
 def without_video(processor_class: Any) -> Any:

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from groundglass.engine.attention import KeyValues
 from groundglass.engine.families import Encoded
 from groundglass.engine.hooks import Pool
 from groundglass.engine.sites import Site
+from groundglass.engine.slots import Slots
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Prefix:
     """The decoder's state after the last image token, which no question can change."""
 
     tokens: list[int]
-    cache: KeyValues
+    slots: Slots
     pool: Pool
     # Added to the positions of the tokens that follow.
     position_shift: int
@@ -47,10 +47,8 @@ class Request:
     sites: tuple[Site, ...] = ()
     # A guess at the answer, scored in the prompt's pass. Decoding resumes where it is wrong.
     draft: list[int] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        if self.sites and self.draft:
-            raise ValueError("Activations cannot be captured over a draft: its tokens may be rejected.")
+    # Tokens that often follow any other. Each later step tries them, and saves the next where they are right.
+    guess: list[int] = field(default_factory=list)
 
 
 class Choice(NamedTuple):

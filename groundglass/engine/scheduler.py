@@ -1,7 +1,8 @@
 """Decides which requests run in the next step. It holds no tensors."""
 
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
 
@@ -27,6 +28,24 @@ class Budget:
 
 
 class Scheduler(Generic[J]):
+    """Background jobs run only while no other job needs a step, and resume where they were paused."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._foreground = _Lane[J](budget)
+        # One new prompt at a time, so that a request never waits for more than one background image.
+        self._background = _Lane[J](replace(budget, prefill_tokens=0, cache_tokens=budget.cache_tokens // 4))
+
+    def add(self, jobs: Iterable[J], background: bool = False) -> None:
+        (self._background if background else self._foreground).waiting.extend(jobs)
+
+    def schedule(self) -> list[J]:
+        return self._foreground.schedule() or self._background.schedule()
+
+    def retire(self, job: J) -> None:
+        (self._foreground if job in self._foreground.running else self._background).running.remove(job)
+
+
+class _Lane(Generic[J]):
     """First come, first served. Jobs join and leave the running batch between any two steps."""
 
     def __init__(self, budget: Budget) -> None:

@@ -2,9 +2,11 @@
 
 from concurrent.futures import Future
 
-from groundglass.engine.attention import KeyValues
 from groundglass.engine.hooks import Marks, Pool, Role
 from groundglass.engine.request import Choice, Generation, Request
+from groundglass.engine.slots import Slots
+
+_FILLER = 0
 
 
 class Sequence:
@@ -16,7 +18,7 @@ class Sequence:
         self.pool = Pool(request.sites)
         # One more for the end-of-turn token that closes an answer which was cut off.
         self.capacity = len(request.prompt) + max(request.max_tokens, len(request.draft)) + 1
-        self.cache = KeyValues(self.capacity)
+        self.slots: Slots | None = None
         self.cached = 0
         self.position_shift = 0
         self._stop_tokens = stop_tokens
@@ -49,9 +51,54 @@ class Sequence:
         return self.cached or self.request.prefix_length
 
     def next_tokens(self) -> list[int]:
+        return self._known_tokens() + self.expected()[:-1]
+
+    def expected(self) -> list[int]:
+        """One token for each prediction that the next step makes. All but the last are fed in on trust."""
+        if self.answered:
+            return []
+        return [*self.request.guess, _FILLER] if self.choices else self.request.draft or [_FILLER]
+
+    def marks(self, trusted: int | None = None) -> Marks:
+        """The roles of the next tokens, if only the first `trusted` of the expected ones turn out right."""
+        if not self.pool.sites:
+            return []
+        known, tokens = len(self._known_tokens()), self.next_tokens()
+        kept = len(tokens) if trusted is None else known + trusted
+        marks = [] if self.choices else [(known - 1, Role.LAST_PROMPT)]
+        answer = [at for at in range(0 if self.choices else known, len(tokens)) if tokens[at] not in self._stop_tokens]
+        last = max((at for at in answer if at < kept), default=None)
+        for at in answer:
+            marks += [
+                (at, Role.ANSWER if at < kept else Role.NONE),
+                (at, Role.LAST_ANSWER if at == last else Role.NONE),
+            ]
+        if self.answered and tokens[-1] in self._stop_tokens:
+            marks.append((len(tokens) - 1, Role.END))
+        return marks
+
+    def accepted(self, predictions: list[Choice]) -> list[Choice]:
+        """Of one step's predictions, those up to the first that ends the answer or was not expected."""
+        room = self.request.max_tokens - len(self.choices)
+        for count, (choice, expected) in enumerate(zip(predictions, self.expected(), strict=True), start=1):
+            if choice.token != expected or choice.token in self._stop_tokens or count == room:
+                return predictions[:count]
+        return predictions
+
+    def advance(self, accepted: list[Choice], expected_log_probabilities: list[float]) -> None:
+        if self.answered:
+            self.cached += len(self.next_tokens())
+            return
+        if self.request.draft and not self.choices:
+            self.draft_log_probabilities = expected_log_probabilities
+        self.choices += accepted
+        self.cached = len(self.request.prompt) + len(self.choices) - 1
+
+    def _known_tokens(self) -> list[int]:
+        """Those of the prompt and the answer that the model has not been fed."""
         prompt = self.request.prompt
         if not self.choices:
-            return prompt[self.request.prefix_length :] + self.request.draft[:-1]
+            return prompt[self.request.prefix_length :]
         answer = [choice.token for choice in self.choices]
         if self.answered:
             # A token has no hidden state until it is fed back, so spend that step only if a site needs it.
@@ -60,33 +107,3 @@ class Sequence:
             elif self.stopped or not self.pool.roles & {Role.ANSWER, Role.LAST_ANSWER}:
                 return []
         return answer[self.cached - len(prompt) :]
-
-    def marks(self, tokens: list[int]) -> Marks:
-        if not self.pool.sites:
-            return []
-        if not self.choices:
-            return [(len(tokens) - 1, Role.LAST_PROMPT)]
-        return [
-            (at, role)
-            for at, token in enumerate(tokens)
-            for role in ((Role.END,) if token in self._stop_tokens else (Role.ANSWER, Role.LAST_ANSWER))
-        ]
-
-    def expected(self) -> list[int]:
-        """One token for each prediction that the next step makes: the draft's, or a filler."""
-        if self.answered:
-            return []
-        return self.request.draft if self.request.draft and not self.choices else [0]
-
-    def advance(self, predictions: list[Choice], expected_log_probabilities: list[float]) -> None:
-        """Take one step's predictions, up to the first that contradicts the draft."""
-        if self.answered:
-            self.cached += len(self.next_tokens())
-            return
-        if self.request.draft and not self.choices:
-            self.draft_log_probabilities = expected_log_probabilities
-        for choice, expected in zip(predictions, self.expected(), strict=True):
-            self.choices.append(choice)
-            if self.answered or choice.token != expected:
-                break
-        self.cached = len(self.request.prompt) + len(self.choices) - 1

@@ -53,6 +53,11 @@ class Template:
         ids = self._encoder.encode(prompt, add_special_tokens=not self._emits_bos).ids
         return [self._true_ids.get(token, token) for token in ids]
 
+    def tokens(self, text: str) -> list[int]:
+        """Of plain text, outside any turn."""
+        ids: list[int] = self._encoder.encode(text, add_special_tokens=False).ids
+        return ids
+
     def pieces(self, tokens: list[int]) -> list[str]:
         """The text that each token adds. A control token adds none, and nor does part of a character."""
         stream = DecodeStream(skip_special_tokens=True)
