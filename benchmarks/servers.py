@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -17,6 +18,7 @@ import httpx
 from transformers.utils.hub import cached_file
 
 from groundglass.engine.hardware import choose_device, choose_precision
+from groundglass.probes.store import Store
 from groundglass.prompts import Question
 from groundglass.settings import Settings
 
@@ -38,8 +40,11 @@ Server = Callable[[Job], Reply]
 
 
 @contextmanager
-def groundglass() -> Iterator[Server]:
-    with _running([str(_BIN / "groundglass"), "serve"], "/readyz") as client:
+def groundglass(settings: Settings) -> Iterator[Server]:
+    with (
+        _probes_for(settings) as store,
+        _running([str(_BIN / "groundglass"), "serve"], "/readyz", GROUNDGLASS_MODEL_STORE=store) as client,
+    ):
 
         def ask(job: Job) -> Reply:
             question = job.question
@@ -52,10 +57,25 @@ def groundglass() -> Iterator[Server]:
 
 
 @contextmanager
+def _probes_for(settings: Settings) -> Iterator[str]:
+    """No probes ship for tiles. Those for one tile cost the same, so they stand in; their scores are not read."""
+    with TemporaryDirectory() as folder:
+        store = Store(Path(folder))
+        for bundle in map(store.load, store.serving_versions().values()) if settings.tiling else ():
+            manifest = bundle.manifest
+            preprocessing = manifest.target.preprocessing | {"tiling": True}
+            changes = {"target": manifest.target.model_copy(update={"preprocessing": preprocessing})}
+            version = f"{manifest.version}-tiled"
+            store.publish(replace(bundle, manifest=manifest.model_copy(update=changes | {"version": version})))
+            store.promote(version)
+        yield folder
+
+
+@contextmanager
 def transformers_serve(settings: Settings) -> Iterator[Server]:
     """With the same weights and image tokens, in the fastest precision that it has on this hardware."""
     device = choose_device(settings.device)
-    precision = choose_precision("auto", device, int8_supported=False)
+    precision = choose_precision("auto", device)
     with _same_preprocessing(settings) as model:
         command = [str(_BIN / "transformers"), "serve", model, "--device", str(device), "--dtype", precision]
         with _running(command, "/health") as client:
@@ -84,12 +104,12 @@ def _same_preprocessing(settings: Settings) -> Iterator[str]:
 
 
 @contextmanager
-def _running(command: list[str], ready_path: str) -> Iterator[httpx.Client]:
+def _running(command: list[str], ready_path: str, **environment: str) -> Iterator[httpx.Client]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     process = subprocess.Popen(
         [*command, "--host", "127.0.0.1", "--port", str(port)],
-        env=os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"},
+        env=os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"} | environment,
         stdout=subprocess.DEVNULL,
     )
     with process, httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=900, trust_env=False) as client:

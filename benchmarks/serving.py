@@ -15,7 +15,6 @@ from groundglass.settings import Settings
 from training.datasets import ImageGroup, read_dataset
 
 DESCRIBE = Question("Describe this image in great detail.", style="free")
-ROUNDS = 2
 
 # By name: clients, new images in each round, and questions about each. None asks for a 64-token description.
 WORKLOADS: dict[str, tuple[int, int, int | None]] = {
@@ -28,27 +27,34 @@ WORKLOADS: dict[str, tuple[int, int, int | None]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="JSON Lines, with 50 JPEGs of six questions or more")
+    parser.add_argument("--data", type=Path, required=True, help="JSON Lines, with 100 JPEGs of six questions or more")
     parser.add_argument("--work", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--rounds", type=int, default=4)
     arguments = parser.parse_args()
     groups = (group for group in read_dataset([arguments.data], 2000).groups if len(group.questions) >= 6)
 
     rows = [["work", "clients", "requests", "peer s/request", "ours s/request", "ratio", "same answer", "cut off"]]
-    with transformers_serve(Settings()) as peer, groundglass() as ours:
+    with transformers_serve(Settings()) as peer, groundglass(Settings()) as ours:
         warm_up = _jobs(groups, 1, 2)
         for server in (peer, ours):
             _time(server, warm_up, 1)
-        rows += [[name, *_compare(peer, ours, groups, *WORKLOADS[name])] for name in arguments.work]
+        rows += [[name, *_compare(peer, ours, groups, arguments.rounds, *WORKLOADS[name])] for name in arguments.work]
     print(format_table(rows))
 
 
 def _compare(
-    peer: Server, ours: Server, groups: Iterator[ImageGroup], clients: int, images: int, questions: int | None
+    peer: Server,
+    ours: Server,
+    groups: Iterator[ImageGroup],
+    rounds: int,
+    clients: int,
+    images: int,
+    questions: int | None,
 ) -> list[str]:
     """The two take turns, so that a drifting machine slows both."""
     seconds, asked = {peer: 0.0, ours: 0.0}, []
     replies: dict[Server, list[Reply]] = {peer: [], ours: []}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         jobs = _jobs(groups, images, questions)
         asked += jobs
         for server in (peer, ours):

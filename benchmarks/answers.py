@@ -1,0 +1,66 @@
+"""Compare the engine's answers with those of plain `generate` in float32 and bfloat16, and with the references."""
+
+import argparse
+import json
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from benchmarks.configurations import CONFIGURATIONS, answer_as
+from benchmarks.plain import Plain
+from groundglass import Settings
+from groundglass.answers import normalise
+from groundglass.commands import format_table
+from groundglass.images import decode_image
+from groundglass.prompts import Question
+from training.datasets import ImageGroup, Origin, read_dataset
+from training.evaluation import interval, resample_by_image
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", nargs="+", type=Path, required=True, help="JSON Lines with an `answer` field")
+    parser.add_argument("--limit", type=int, default=500, help="questions")
+    parser.add_argument("--hardware", nargs="+", choices=CONFIGURATIONS, default=["bf16", "vnni"])
+    arguments = parser.parse_args()
+    groups = read_dataset(arguments.data, arguments.limit).groups
+    asked = [(question, origin) for group in groups for question, origin in group.questions.items()]
+
+    def normalised(replies: Iterable[str]) -> NDArray[np.str_]:
+        return np.array([normalise(text, question.options) for text, (question, _) in zip(replies, asked, strict=True)])
+
+    runs = {f"plain {precision}": normalised(_plain(precision, groups)) for precision in ("float32", "bfloat16")}
+    runs |= {name: normalised(reply.text for _, reply in answer_as(name, groups)) for name in arguments.hardware}
+    truth, exact = np.array([_truth(*each) for each in asked]), runs["plain float32"]
+    images = np.array([group.digest for group in groups for _ in group.questions])
+    rows = [[f"{len(asked)} questions, {len(groups)} images", "differ from float32", "accuracy", "its change (95%)"]]
+    for name, answers in runs.items():
+        gain = (answers == truth).astype(float) - (exact == truth)
+        change = interval([gain[drawn].mean() for drawn in resample_by_image(images)]) or ()
+        shares = (f"{share.mean():.1%}" for share in (answers != exact, answers == truth))
+        rows.append([name, *shares, " to ".join(f"{bound:+.1%}" for bound in change)])
+    print(format_table(rows))
+
+
+def _plain(precision: str, groups: list[ImageGroup]) -> Iterator[str]:
+    plain = Plain(Settings().model, precision)
+    for group in tqdm(groups, f"plain {precision}", unit="image"):
+        yield from plain.answer(decode_image(group.path).pixels, list(group.questions))
+
+
+def _truth(question: Question, origin: Origin) -> str:
+    answer = str(json.loads(_lines(origin.file)[origin.line - 1])["answer"])
+    return answer if answer in question.options else normalise(answer)
+
+
+@cache
+def _lines(file: Path) -> list[str]:
+    return file.read_text(encoding="utf-8-sig").split("\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""What `auto` selects on each kind of hardware, run on an x86 CPU that can do all of it."""
+
+from collections.abc import Iterator, Sequence
+from unittest.mock import patch
+
+from tqdm import tqdm
+
+from groundglass import Settings
+from groundglass.engine import hardware
+from groundglass.engine.engine import Engine
+from groundglass.engine.request import Generation
+from groundglass.engine.sites import Site
+from groundglass.images import decode_image
+from groundglass.prompts import Question
+from training.datasets import ImageGroup
+
+CONFIGURATIONS = {
+    "bf16": ("bfloat16", "openvino-int8"),
+    "vnni": ("float32", "openvino-int8"),
+    "avx2": ("float32", "openvino"),
+    "arm": ("float32", "torch"),
+    "gpu": ("bfloat16", "torch"),
+}
+
+
+def answer_as(name: str, groups: list[ImageGroup], sites: Sequence[Site] = ()) -> Iterator[tuple[Question, Generation]]:
+    precision, backend = CONFIGURATIONS[name]
+    # Off x86 the decoder is transformers' own, with every activation in the model's precision.
+    with patch.object(hardware, "runs_natively_on_x86", return_value=backend != "torch"):
+        engine = Engine(Settings(device="cpu", precision=precision, backend=backend))
+    for group in tqdm(groups, name, unit="image"):
+        view = engine.view(decode_image(group.path).pixels)
+        generations = engine.generate(engine.ask(view, question, sites=sites) for question in group.questions)
+        yield from zip(group.questions, generations, strict=True)
