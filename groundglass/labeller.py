@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from groundglass.engine.engine import Engine
-from groundglass.engine.request import Generation
+from groundglass.engine.request import Generation, View
 from groundglass.engine.sites import Site
 from groundglass.images import Picture
 from groundglass.images.drawn import CONTENT_FREE_KINDS, SPARSE_KINDS, draw
@@ -19,11 +19,18 @@ class Labeller:
         self.sites = sites
         self.strengths = strengths
 
+    def serve(self, picture: Picture, questions: Sequence[Question]) -> list[Generation]:
+        """The passes that serving would make."""
+        return self._serve(self.engine.view(picture.pixels), questions)
+
+    def _serve(self, view: View, questions: Sequence[Question]) -> list[Generation]:
+        return self.engine.generate(self.engine.ask(view, question, sites=self.sites) for question in questions)
+
     def observe(self, picture: Picture, questions: Sequence[Question]) -> list[tuple[Observation, Generation]]:
         """For each question, its observation and the pass that serving would make. Each image is encoded once."""
         engine = self.engine
         view = engine.view(picture.pixels)
-        served = engine.generate(engine.ask(view, question, sites=self.sites) for question in questions)
+        served = self._serve(view, questions)
 
         # Never smaller than the model sees the original, or lost detail would count as inconsistency.
         variants = perturb(picture, replace(self.strengths, max_side=max(self.strengths.max_side, *view.size)))
@@ -53,5 +60,4 @@ class Labeller:
         rng = seeded_rng(picture, "content_free" if content_free else "sparse", self.strengths.seed)
         kinds = CONTENT_FREE_KINDS if content_free else SPARSE_KINDS
         kind = kinds[rng.integers(len(kinds))]
-        view = self.engine.view(draw(kind, rng))
-        return kind, self.engine.generate([self.engine.ask(view, question, sites=self.sites)])[0]
+        return kind, self.serve(Picture(draw(kind, rng)), [question])[0]

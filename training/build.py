@@ -23,14 +23,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--limit", type=int, metavar="N", help="use at most N questions, taken image by image")
     parser.add_argument("--promote", action="store_true", help="serve the new bundle even if it is not clearly better")
+    parser.add_argument("--labels", type=Path, metavar="FILE", help="reuse the compact labels in FILE, and add to them")
     arguments = parser.parse_args(argv)
     if arguments.limit is not None and arguments.limit < 1:
         parser.error("--limit must be at least 1")
     with exit_on_error(interrupted="Interrupted. Run the same command to resume."):
-        _run(arguments.data, arguments.limit, arguments.promote)
+        _run(arguments.data, arguments.limit, arguments.promote, arguments.labels)
 
 
-def _run(files: list[Path], limit: int | None, promote: bool) -> None:
+def _run(files: list[Path], limit: int | None, promote: bool, labels: Path | None) -> None:
     from groundglass.settings import Settings
     from training.datasets import read_dataset
     from training.evaluation import format_metrics
@@ -40,7 +41,7 @@ def _run(files: list[Path], limit: int | None, promote: bool) -> None:
     dataset = read_dataset(files, limit)
     _report_skipped(dataset.skipped)
     try:
-        outcome = build(dataset, settings, promote)
+        outcome = build(dataset, settings, promote, labels)
     finally:
         _report_skipped(dataset.skipped)
 

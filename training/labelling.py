@@ -3,14 +3,16 @@
 from tqdm import tqdm
 
 from groundglass.engine.engine import Engine
+from groundglass.engine.request import Generation
 from groundglass.engine.sites import Component, Pooling, Site
 from groundglass.errors import InputError
-from groundglass.images import decode_image
+from groundglass.images import Picture, decode_image
 from groundglass.images.perturbations import Strengths
 from groundglass.labeller import Labeller
 from groundglass.labels import Observation
 from groundglass.probes.features import Features, extract_features
 from groundglass.prompts import Question
+from training.archive import Archive
 from training.datasets import Dataset, ImageGroup
 from training.shards import Drawn, Record, Shards
 
@@ -25,8 +27,8 @@ def make_labeller(engine: Engine) -> Labeller:
     return Labeller(engine, stored_sites(engine.layers), Strengths())
 
 
-def label_dataset(dataset: Dataset, labeller: Labeller, shards: Shards) -> None:
-    """Rows that turn out to be unusable are added to `dataset.skipped`."""
+def label_dataset(dataset: Dataset, labeller: Labeller, shards: Shards, archive: Archive | None = None) -> None:
+    """Rows that turn out to be unusable are added to `dataset.skipped`. The archive is both read and extended."""
     work = []
     for group in dataset.groups:
         records = [record for record, _ in shards.read(group.digest)]
@@ -39,12 +41,23 @@ def label_dataset(dataset: Dataset, labeller: Labeller, shards: Shards) -> None:
     total = len(dataset.groups)
     with tqdm(work, "Labelling", total=total, initial=total - len(work), unit="image", smoothing=0.05) as progress:
         for group, missing, undrawn in progress:
-            if rows := _label_image(group, missing, undrawn, labeller, dataset.skipped):
+            if rows := _label_image(group, missing, undrawn, labeller, archive, dataset.skipped):
                 shards.write(group.digest, rows)
+    if archive:
+        for group in dataset.groups:
+            for record, _ in shards.read(group.digest):
+                if isinstance(record, Observation) and record.question in group.questions:
+                    archive.add(group.digest, record)
+        archive.save()
 
 
 def _label_image(
-    group: ImageGroup, missing: list[Question], undrawn: list[bool], labeller: Labeller, skipped: list[str]
+    group: ImageGroup,
+    missing: list[Question],
+    undrawn: list[bool],
+    labeller: Labeller,
+    archive: Archive | None,
+    skipped: list[str],
 ) -> list[tuple[Record, Features]]:
     picture = decode_image(group.path)
     view = labeller.engine.view(picture.pixels)
@@ -56,11 +69,23 @@ def _label_image(
             skipped.append(f"{origin}: {error}")
         else:
             usable.append(question)
-    rows: list[tuple[Record, Features]] = []
-    if questions := [question for question in usable if question in missing]:
-        for observation, generation in labeller.observe(picture, questions):
-            rows.append((observation, extract_features(observation.question, generation)))
+    observed = _observe(picture, [question for question in usable if question in missing], labeller, archive)
+    rows: list[tuple[Record, Features]] = [(seen, extract_features(seen.question, made)) for seen, made in observed]
     for content_free in undrawn if usable else ():
         kind, generation = labeller.ask_drawn(picture, usable[0], content_free)
         rows.append((Drawn(kind, generation.text), extract_features(usable[0], generation)))
     return rows
+
+
+def _observe(
+    picture: Picture, questions: list[Question], labeller: Labeller, archive: Archive | None
+) -> list[tuple[Observation, Generation]]:
+    """An archived observation stands only if the model still gives its answer."""
+    known = [seen for question in questions if archive and (seen := archive.get(picture.digest, question))]
+    served = labeller.serve(picture, [seen.question for seen in known]) if known else []
+    found = {
+        seen.question: (seen, made) for seen, made in zip(known, served, strict=True) if seen.pieces == made.pieces
+    }
+    if rest := [question for question in questions if question not in found]:
+        found |= zip(rest, labeller.observe(picture, rest), strict=True)
+    return [found[question] for question in questions]

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from groundglass.probes.features import Features
 from groundglass.probes.store import Store
 from groundglass.probes.target import Target
 from groundglass.settings import Settings
+from training.archive import Archive
 from training.datasets import Dataset
 from training.evaluation import evaluate
 from training.fitting import candidate_features, fit_probes
@@ -30,7 +32,7 @@ class Outcome:
     verdict: Verdict
 
 
-def build(dataset: Dataset, settings: Settings, promote: bool = False) -> Outcome:
+def build(dataset: Dataset, settings: Settings, promote: bool = False, labels: Path | None = None) -> Outcome:
     _require_images({group.digest for group in dataset.groups})
     engine = Engine(settings)
     target, store = Target.of(engine), Store(settings.store_dir)
@@ -39,7 +41,7 @@ def build(dataset: Dataset, settings: Settings, promote: bool = False) -> Outcom
 
     labeller = make_labeller(engine)
     shards = Shards(settings.data_dir / "labels", labeller)
-    label_dataset(dataset, labeller, shards)
+    label_dataset(dataset, labeller, shards, Archive(labels, shards.recipe) if labels else None)
 
     names = candidate_features(engine.layers)
     table = load_table(dataset, shards, sorted({*names, *(rival.probes.feature_names if rival else ())}))

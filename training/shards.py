@@ -43,7 +43,8 @@ _RECORDS = TypeAdapter(list[Record])
 
 class Shards:
     def __init__(self, root: Path, labeller: Labeller) -> None:
-        recipe = json.dumps(_recipe(labeller), indent=2, sort_keys=True).encode()
+        self.recipe = _recipe(labeller)
+        recipe = json.dumps(self.recipe, indent=2, sort_keys=True).encode()
         self.folder = root / hashlib.sha256(recipe).hexdigest()[:16]
         # Shards hold the user's questions.
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)

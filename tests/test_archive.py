@@ -1,0 +1,59 @@
+import json
+import lzma
+
+import pytest
+
+from groundglass import Settings
+from groundglass.errors import DataError
+from groundglass.labeller import Labeller
+from tests.conftest import QUESTIONS
+from training.datasets import read_dataset
+from training.pipeline import build
+
+
+@pytest.fixture(scope="module")
+def saved(trained, questions_file, tmp_path_factory):
+    path = tmp_path_factory.mktemp("archive") / "labels.json.xz"
+    return build(read_dataset([questions_file]), trained, labels=path).bundle, path.read_bytes()
+
+
+@pytest.fixture
+def rebuild(trained, questions_file, tmp_path):
+    def run(contents, **settings):
+        (tmp_path / "labels.json.xz").write_bytes(contents)
+        settings = Settings(model=trained.model, data_dir=tmp_path, **settings)
+        return build(read_dataset([questions_file]), settings, labels=tmp_path / "labels.json.xz").bundle
+
+    return run
+
+
+def test_only_absent_and_outdated_answers_are_labelled_again(saved, rebuild, monkeypatch, tmp_path):
+    bundle, contents = saved[0], json.loads(lzma.decompress(saved[1]))
+    absent, outdated, *_ = contents["answers"]
+    del contents["answers"][absent]
+    contents["answers"][outdated]["pieces"] = ["maybe"]
+    asked, observe = [], Labeller.observe
+    monkeypatch.setattr(Labeller, "observe", lambda *given: asked.extend(given[2]) or observe(*given))
+    rebuilt = rebuild(lzma.compress(json.dumps(contents).encode()))
+    assert len(asked) == 2
+    for ours, theirs in zip(rebuilt.manifest.metrics.results, bundle.manifest.metrics.results, strict=True):
+        assert (ours.positive_share, ours.auroc) == pytest.approx((theirs.positive_share, theirs.auroc), abs=0.01)
+    assert json.loads(lzma.decompress((tmp_path / "labels.json.xz").read_bytes()))["answers"][outdated]["pieces"] != [
+        "maybe"
+    ]
+
+
+def test_archive_holds_no_question(saved):
+    assert not [question for question in QUESTIONS if question.encode() in lzma.decompress(saved[1])]
+
+
+def test_labels_of_another_precision_are_refused_and_kept(saved, rebuild, tmp_path):
+    with pytest.raises(DataError, match="made with precision float32, not bfloat16"):
+        rebuild(saved[1], precision="bfloat16")
+    assert (tmp_path / "labels.json.xz").read_bytes() == saved[1]
+
+
+def test_another_file_is_never_overwritten(rebuild, tmp_path):
+    with pytest.raises(DataError, match="not a file of labels"):
+        rebuild(b"my notes")
+    assert (tmp_path / "labels.json.xz").read_bytes() == b"my notes"
