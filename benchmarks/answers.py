@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from benchmarks.configurations import CONFIGURATIONS, answer_as
+from benchmarks.emulation import missing_instructions
 from benchmarks.plain import Plain
 from groundglass import Settings
 from groundglass.answers import normalise
@@ -21,6 +22,7 @@ from training.datasets import ImageGroup, Origin, read_dataset
 from training.evaluation import interval, resample_by_image
 
 
+@missing_instructions()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", nargs="+", type=Path, required=True, help="JSON Lines with an `answer` field")

@@ -1,4 +1,4 @@
-"""What `auto` selects on each kind of hardware, run on an x86 CPU that can do all of it."""
+"""What `auto` selects on each kind of hardware, run on any x86 CPU inside `emulation.missing_instructions`."""
 
 from collections.abc import Iterator, Sequence
 from unittest.mock import patch

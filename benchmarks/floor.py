@@ -2,24 +2,30 @@
 
 import timeit
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import nn
 from transformers import AutoConfig
 
+from groundglass.engine.hardware import choose_backend, choose_precision
 from groundglass.engine.packed_linear import PackedLinear
 from groundglass.settings import Settings
 
 # One tile with a typical question, and the same photograph in 13 tiles.
 PROMPTS = {1: 95, 13: 890}
 ROWS, WIDTH, OUTPUTS = 1024, 768, 3072
+OPERATIONS = 2 * ROWS * WIDTH * OUTPUTS
 
 
 @torch.inference_mode()
 def main() -> None:
-    bfloat16, int8, bandwidth = _rates()
-    print(f"bfloat16 {bfloat16 / 1e9:.0f} GFLOP/s, int8 {int8 / 1e9:.0f} GOP/s, memory {bandwidth / 1e9:.0f} GB/s")
-    config = AutoConfig.from_pretrained(Settings().model)
+    settings, cpu = Settings(), torch.device("cpu")
+    dtype: torch.dtype = getattr(torch, choose_precision(settings.precision, cpu))
+    rate, bandwidth = _product_rate(dtype), _bandwidth(dtype)
+    tower_rate = _int8_rate() if choose_backend(settings, cpu, compilable=True) == "openvino-int8" else rate
+    print(f"{dtype}: {rate / 1e9:.0f} GFLOP/s, {tower_rate / 1e9:.0f} in the tower; memory {bandwidth / 1e9:.0f} GB/s")
+    config = AutoConfig.from_pretrained(settings.model)
     vision, text = config.vision_config, config.text_config
     patches = (vision.image_size // vision.patch_size) ** 2
     width = vision.hidden_size
@@ -29,30 +35,32 @@ def main() -> None:
     weights = (
         text.num_hidden_layers * text.hidden_size * (2 * text.hidden_size + 2 * shared + 3 * text.intermediate_size)
     )
-    step = 2 * (weights + text.vocab_size * text.hidden_size) / bandwidth
-    print(f"A decoding step reads the weights in {1000 * step:.0f} ms")
+    step = dtype.itemsize * (weights + text.vocab_size * text.hidden_size) / bandwidth
+    image, token = tower / tower_rate + attention / rate, 2 * weights / rate
+    print(f"A tile takes {image:.2f} s, a prompt token {1000 * token:.2f} ms and a decoding step {1000 * step:.0f} ms")
     for tiles, tokens in PROMPTS.items():
-        rest = (tiles * attention + 2 * tokens * weights) / bfloat16 + step
-        floors = (rest + tiles * tower / rate for rate in (int8, bfloat16))
-        print("Tiles {}, prompt {}, one step: {:.2f} s with int8, {:.2f} s without".format(tiles, tokens, *floors))
+        print(f"Tiles {tiles}, prompt {tokens}, one step: {tiles * image + tokens * token + step:.2f} s")
 
 
-def _rates() -> tuple[float, float, float]:
-    def packed() -> PackedLinear:
-        return PackedLinear(nn.Linear(WIDTH, OUTPUTS, bias=False, dtype=torch.bfloat16))
+def _product_rate(dtype: torch.dtype) -> float:
+    """The better of PyTorch's own product and the packed one."""
+    layer, rows = nn.Linear(WIDTH, OUTPUTS, bias=False, dtype=dtype), torch.randn(ROWS, WIDTH, dtype=dtype)
+    return OPERATIONS / min(_best(partial(each, rows)) for each in (layer, PackedLinear(layer)))
 
-    layer, rows = packed(), torch.randn(ROWS, WIDTH, dtype=torch.bfloat16)
-    # Far more than any cache holds.
-    layers = [packed() for _ in range(150)]
+
+def _int8_rate() -> float:
     weights = torch.ops.onednn.qlinear_prepack(torch.ones(OUTPUTS, WIDTH, dtype=torch.int8), None)
-    inputs = (rows.to(torch.uint8), 1.0, 0, weights, torch.ones(OUTPUTS), torch.zeros(OUTPUTS, dtype=torch.long))
+    rows = torch.ones(ROWS, WIDTH, dtype=torch.uint8)
+    inputs = (rows, 1.0, 0, weights, torch.ones(OUTPUTS), torch.zeros(OUTPUTS, dtype=torch.long))
     outputs: tuple[object, ...] = (None, 1.0, 0, torch.bfloat16, "none", [], "")
-    operations = 2 * ROWS * WIDTH * OUTPUTS
-    return (
-        operations / _best(lambda: layer(rows)),
-        operations / _best(lambda: torch.ops.onednn.qlinear_pointwise(*inputs, *outputs)),
-        2 * WIDTH * OUTPUTS * len(layers) / _best(lambda: [each(rows[:1]) for each in layers]),
-    )
+    return OPERATIONS / _best(lambda: torch.ops.onednn.qlinear_pointwise(*inputs, *outputs))
+
+
+def _bandwidth(dtype: torch.dtype) -> float:
+    # Far more than any cache holds.
+    layers = [PackedLinear(nn.Linear(WIDTH, OUTPUTS, bias=False, dtype=dtype)) for _ in range(150)]
+    row = torch.randn(1, WIDTH, dtype=dtype)
+    return dtype.itemsize * WIDTH * OUTPUTS * len(layers) / _best(lambda: [layer(row) for layer in layers])
 
 
 def _best(work: Callable[[], object]) -> float:

@@ -1,6 +1,7 @@
 """Time the labeller against one plain `generate` per variant, and count the answers that differ."""
 
 import argparse
+import random
 from pathlib import Path
 from time import perf_counter
 
@@ -18,6 +19,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--images", type=int, default=10)
+    parser.add_argument("--sample", type=float, default=1, help="the share of plain calls to make, and scale up from")
     arguments = parser.parse_args()
     settings = Settings(tiling=False)
     engine = Engine(settings)
@@ -25,22 +27,25 @@ def main() -> None:
 
     groups = read_dataset([arguments.data]).groups[: arguments.images]
     ours = theirs = 0.0
-    same = []
+    same, answers, rng = [], 0, random.Random(0)
     for group in groups:
         picture = decode_image(group.path)
         started = perf_counter()
         observed = labeller.observe(picture, list(group.questions))
         ours += perf_counter() - started
 
-        started = perf_counter()
         images = [picture.pixels, *perturb(picture, labeller.strengths).values()]
         for seen, _ in observed:
             options = seen.question.options
             for image, reply in zip(images, (seen.reply, *seen.variant_replies.values()), strict=True):
-                [plain_reply] = plain.answer(image, [seen.question])
-                same.append(normalise(plain_reply, options) == normalise(reply, options))
-        theirs += perf_counter() - started
-    print(f"{len(groups)} images, {len(same)} answers in {engine.precision}, {sum(same)} of them the same")
+                answers += 1
+                if rng.random() < arguments.sample:
+                    started = perf_counter()
+                    [plain_reply] = plain.answer(image, [seen.question])
+                    theirs += perf_counter() - started
+                    same.append(normalise(plain_reply, options) == normalise(reply, options))
+    theirs *= answers / len(same)
+    print(f"{len(groups)} images, {answers} answers in {engine.precision}; of {len(same)} compared, {sum(same)} agree")
     print(f"Plain generate {theirs:.0f} s, labeller {ours:.0f} s: {theirs / ours:.1f} times as fast")
 
 

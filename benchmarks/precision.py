@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.configurations import CONFIGURATIONS, answer_as
+from benchmarks.emulation import missing_instructions
 from groundglass import Monitor
 from groundglass.commands import format_table
 from groundglass.labels import Observation
@@ -36,8 +37,9 @@ def main() -> None:
     figures = [f"{score} {figure}" for score in Scores._fields for figure in ("AUROC", "calibration error")]
     rows = [[f"{len(labels)} questions, {len(groups)} images", *figures]]
     for name in arguments.hardware:
-        answered = answer_as(name, groups, sites_of(probes.feature_names))
-        scores = np.array([probes.score(extract_features(*each)) for each in answered])
+        with missing_instructions():
+            answered = answer_as(name, groups, sites_of(probes.feature_names))
+            scores = np.array([probes.score(extract_features(*each)) for each in answered])
         rows.append([name])
         for label, score in zip(labels.T, scores.T, strict=True):
             known = ~np.isnan(label)

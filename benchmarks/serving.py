@@ -35,7 +35,7 @@ def main() -> None:
 
     rows = [["work", "clients", "requests", "peer s/request", "ours s/request", "ratio", "same answer", "cut off"]]
     with transformers_serve(Settings()) as peer, groundglass(Settings()) as ours:
-        warm_up = _jobs(groups, 1, 2)
+        warm_up = _jobs(groups, 1, 1)
         for server in (peer, ours):
             _time(server, warm_up, 1)
         rows += [[name, *_compare(peer, ours, groups, arguments.rounds, *WORKLOADS[name])] for name in arguments.work]

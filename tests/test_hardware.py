@@ -4,6 +4,7 @@ import torch
 from groundglass import Settings, SetupError
 from groundglass.engine import hardware
 from groundglass.engine.engine import Engine
+from groundglass.engine.packed_linear import PackedLinear
 from groundglass.engine.sites import Component, Pooling, Site
 from groundglass.prompts import Question
 from tests.drawing import shapes
@@ -64,3 +65,13 @@ def test_dispatched_model_answers_alike(monkeypatch, tmp_path, random_model, eng
     ours, plain = (e.generate([e.ask(e.view(shapes(0)), Question("Q"), 6, [site])])[0] for e in (spread, engine))
     assert ours.tokens == plain.tokens
     assert ours.activations[site] == pytest.approx(plain.activations[site], abs=1e-4)
+
+
+@pytest.mark.skipif(not hardware.cpu_has("avx2"), reason="weights are packed on x86 only")
+@pytest.mark.parametrize("capabilities", ["avx2", "avx2 avx512_f"])
+@pytest.mark.parametrize("rows", [1, 30, 300])
+def test_packed_layer_equals_the_plain_one(monkeypatch, capabilities, rows):
+    pretend(monkeypatch, capabilities)
+    torch.manual_seed(0)
+    plain, inputs = torch.nn.Linear(96, 40).requires_grad_(False), torch.randn(1, rows, 96)
+    torch.testing.assert_close(PackedLinear(plain)(inputs), plain(inputs))

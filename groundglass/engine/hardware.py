@@ -40,21 +40,21 @@ def choose_precision(setting: Precision, device: torch.device) -> Precision:
     elif device.type == "mps":
         bfloat16 = torch.backends.mps.is_macos_or_newer(14, 0)
     else:
-        bfloat16 = _cpu_has("avx512_bf16")
+        bfloat16 = cpu_has("avx512_bf16")
     return "bfloat16" if bfloat16 else "float32"
 
 
 def runs_natively_on_x86(precision: Precision, device: torch.device) -> bool:
     """Where OpenVINO and oneDNN's packed weights are used. Neither has been measured on Arm."""
-    native = precision == "float32" or (precision == "bfloat16" and _cpu_has("avx512_bf16"))
-    return device.type == "cpu" and _cpu_has("avx2") and native
+    native = precision == "float32" or (precision == "bfloat16" and cpu_has("avx512_bf16"))
+    return device.type == "cpu" and cpu_has("avx2") and native
 
 
 def choose_backend(settings: Settings, device: torch.device, compilable: bool) -> Backend:
     possible: list[Backend] = ["torch"]
     if compilable and runs_natively_on_x86(choose_precision(settings.precision, device), device):
         # Without VNNI, the sums of an 8-bit product overflow.
-        possible += ["openvino", "openvino-int8"] if _cpu_has("avx512_vnni", "avx_vnni") else ["openvino"]
+        possible += ["openvino", "openvino-int8"] if cpu_has("avx512_vnni", "avx_vnni") else ["openvino"]
     if settings.backend == "auto":
         # Whoever names a precision gets no narrower one.
         return possible[-1] if settings.precision == "auto" else possible[:2][-1]
@@ -66,7 +66,7 @@ def choose_backend(settings: Settings, device: torch.device, compilable: bool) -
     return settings.backend
 
 
-def _cpu_has(*any_of: str) -> bool:
+def cpu_has(*any_of: str) -> bool:
     return any(map(torch.cpu.get_capabilities().get, any_of))
 
 
