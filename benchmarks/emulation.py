@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from groundglass.engine import hardware, loading, packed_linear
 from groundglass.engine.vision import int8
 
-_linear = nn.functional.linear
+_forward = nn.Linear.forward
 _quantise_weights = int8._quantise_weights
 
 
@@ -24,7 +24,7 @@ def missing_instructions() -> Iterator[None]:
     with ExitStack() as stack:
         if not hardware.cpu_has("avx512_bf16"):
             print("bfloat16 is emulated")
-            patches.append(patch.object(nn.functional, "linear", _rounding_linear))
+            patches.append(patch.object(nn.Linear, "forward", _rounding_forward))
             patches += [patch.object(module, "PackedLinear", _RoundingPacked) for module in (loading, packed_linear)]
         if not hardware.cpu_has("avx512_vnni", "avx_vnni"):
             print("int8 is emulated")
@@ -36,13 +36,6 @@ def missing_instructions() -> Iterator[None]:
         yield
 
 
-def _rounding_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    # PyTorch's own fallback is quick for a single row.
-    if rows.numel() == rows.shape[-1]:
-        return _linear(rows, weight, bias)
-    return _linear(rows.float(), weight.float(), None if bias is None else bias.float()).to(rows.dtype)
-
-
 class _RoundingPacked(packed_linear.PackedLinear):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__(deepcopy(linear).float())
@@ -50,6 +43,15 @@ class _RoundingPacked(packed_linear.PackedLinear):
 
     def forward(self, rows: Tensor) -> Tensor:
         return super().forward(rows.to(self._rounded_to).to(torch.float32)).to(self._rounded_to).to(rows.dtype)
+
+
+def _rounding_forward(layer: nn.Linear, rows: Tensor) -> Tensor:
+    if rows.dtype != torch.bfloat16:
+        return _forward(layer, rows)
+    if not hasattr(layer, "rounding"):
+        layer.rounding = _RoundingPacked(layer)
+    product: Tensor = layer.get_submodule("rounding")(rows)
+    return product
 
 
 def _rounded_weights(*arguments: Any) -> Any:

@@ -16,6 +16,7 @@ from groundglass.settings import Settings
 PROMPTS = {1: 95, 13: 890}
 ROWS, WIDTH, OUTPUTS = 1024, 768, 3072
 OPERATIONS = 2 * ROWS * WIDTH * OUTPUTS
+WEIGHT_BYTES = 2
 
 
 @torch.inference_mode()
@@ -35,7 +36,7 @@ def main() -> None:
     weights = (
         text.num_hidden_layers * text.hidden_size * (2 * text.hidden_size + 2 * shared + 3 * text.intermediate_size)
     )
-    step = dtype.itemsize * (weights + text.vocab_size * text.hidden_size) / bandwidth
+    step = WEIGHT_BYTES * (weights + text.vocab_size * text.hidden_size) / bandwidth
     image, token = tower / tower_rate + attention / rate, 2 * weights / rate
     print(f"A tile takes {image:.2f} s, a prompt token {1000 * token:.2f} ms and a decoding step {1000 * step:.0f} ms")
     for tiles, tokens in PROMPTS.items():
@@ -44,7 +45,7 @@ def main() -> None:
 
 def _product_rate(dtype: torch.dtype) -> float:
     """The better of PyTorch's own product and the packed one."""
-    layer, rows = nn.Linear(WIDTH, OUTPUTS, bias=False, dtype=dtype), torch.randn(ROWS, WIDTH, dtype=dtype)
+    layer, rows = _layer(dtype), torch.randn(ROWS, WIDTH, dtype=dtype)
     return OPERATIONS / min(_best(partial(each, rows)) for each in (layer, PackedLinear(layer)))
 
 
@@ -58,9 +59,14 @@ def _int8_rate() -> float:
 
 def _bandwidth(dtype: torch.dtype) -> float:
     # Far more than any cache holds.
-    layers = [PackedLinear(nn.Linear(WIDTH, OUTPUTS, bias=False, dtype=dtype)) for _ in range(150)]
+    layers = [PackedLinear(_layer(dtype)) for _ in range(150)]
     row = torch.randn(1, WIDTH, dtype=dtype)
-    return dtype.itemsize * WIDTH * OUTPUTS * len(layers) / _best(lambda: [layer(row) for layer in layers])
+    return WEIGHT_BYTES * WIDTH * OUTPUTS * len(layers) / _best(lambda: [layer(row) for layer in layers])
+
+
+def _layer(dtype: torch.dtype) -> nn.Linear:
+    """With 16-bit weights, as in a checkpoint."""
+    return nn.Linear(WIDTH, OUTPUTS, bias=False, dtype=torch.bfloat16).to(dtype)
 
 
 def _best(work: Callable[[], object]) -> float:

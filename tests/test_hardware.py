@@ -68,10 +68,12 @@ def test_dispatched_model_answers_alike(monkeypatch, tmp_path, random_model, eng
 
 
 @pytest.mark.skipif(not hardware.cpu_has("avx2"), reason="weights are packed on x86 only")
-@pytest.mark.parametrize("capabilities", ["avx2", "avx2 avx512_f"])
 @pytest.mark.parametrize("rows", [1, 30, 300])
-def test_packed_layer_equals_the_plain_one(monkeypatch, capabilities, rows):
-    pretend(monkeypatch, capabilities)
+@pytest.mark.parametrize(
+    ("stored", "scale"), [(torch.float32, 1), (torch.bfloat16, 1), (torch.float16, 1), (torch.bfloat16, 2**24)]
+)
+def test_packing_loses_nothing_of_any_checkpoint(stored, scale, rows):
     torch.manual_seed(0)
     plain, inputs = torch.nn.Linear(96, 40).requires_grad_(False), torch.randn(1, rows, 96)
-    torch.testing.assert_close(PackedLinear(plain)(inputs), plain(inputs))
+    plain.to(stored).float().weight.mul_(scale)
+    torch.testing.assert_close(PackedLinear(plain)(inputs), plain(inputs), rtol=0, atol=2e-6 * scale)

@@ -45,7 +45,7 @@ def choose_precision(setting: Precision, device: torch.device) -> Precision:
 
 
 def runs_natively_on_x86(precision: Precision, device: torch.device) -> bool:
-    """Where OpenVINO and oneDNN's packed weights are used. Neither has been measured on Arm."""
+    """Where OpenVINO and packed weights are used. Neither has been measured on Arm."""
     native = precision == "float32" or (precision == "bfloat16" and cpu_has("avx512_bf16"))
     return device.type == "cpu" and cpu_has("avx2") and native
 
@@ -53,7 +53,7 @@ def runs_natively_on_x86(precision: Precision, device: torch.device) -> bool:
 def choose_backend(settings: Settings, device: torch.device, compilable: bool) -> Backend:
     possible: list[Backend] = ["torch"]
     if compilable and runs_natively_on_x86(choose_precision(settings.precision, device), device):
-        # Without VNNI, the sums of an 8-bit product overflow.
+        # Without VNNI, 8-bit products are hardly faster, and their sums can overflow.
         possible += ["openvino", "openvino-int8"] if cpu_has("avx512_vnni", "avx_vnni") else ["openvino"]
     if settings.backend == "auto":
         # Whoever names a precision gets no narrower one.

@@ -1,16 +1,14 @@
-"""Linear layers whose weights are laid out once for oneDNN's kernels, instead of in every call."""
+"""Linear layers whose weights are laid out once for the CPU's kernels, instead of in every call."""
 
-import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
-from groundglass.engine import hardware
-
 # Only guides the choice of layout, which then serves any number of rows.
 _TYPICAL_ROWS = 64
-# Without AVX-512, MKL is a fifth faster than oneDNN on many rows, which from here on pays for unpacking the weights.
-_UNPACKED_FROM_ROWS = 256
+# Half the gap between the smallest float16 numbers.
+_NEGLIGIBLE = 2**-25
 
 
 class PackedLinear(nn.Module):
@@ -20,18 +18,21 @@ class PackedLinear(nn.Module):
         super().__init__()
         self.out_features = linear.out_features
         self._dtype = linear.weight.dtype
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.data, _TYPICAL_ROWS)
-        self._bias = None if linear.bias is None else linear.bias.data.clone()
-        self._multiply = torch.ops.mkldnn._linear_pointwise.default
-        self._unpacked_from = math.inf if hardware.cpu_has("avx512_f") else _UNPACKED_FROM_ROWS * linear.in_features
+        self._multiply = _pack(linear.weight.data, None if linear.bias is None else linear.bias.data.clone())
 
     def forward(self, rows: Tensor) -> Tensor:
-        if rows.numel() >= self._unpacked_from:
-            return nn.functional.linear(rows, self._weight.to_dense(), self._bias)
-        product: Tensor = self._multiply(rows.to(self._dtype), self._weight, self._bias, "none", [], "")
-        return product.to(rows.dtype)
+        return self._multiply(rows.to(self._dtype)).to(rows.dtype)
 
 
 def pack_linears(root: nn.Module) -> None:
     for name in [name for name, module in root.named_modules() if isinstance(module, nn.Linear)]:
         root.set_submodule(name, PackedLinear(root.get_submodule(name)))  # type: ignore[arg-type]
+
+
+def _pack(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+    if weight.dtype == torch.float32 and (weight.half() - weight).abs().max() <= _NEGLIGIBLE:
+        # Most checkpoints hold 16 bits. FBGEMM widens them as it multiplies, so a step reads half as many bytes.
+        narrow = torch.ops.quantized.linear_prepack_fp16(weight, bias)
+        return lambda rows: torch.ops.quantized.linear_dynamic_fp16.default(rows, narrow)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
+    return lambda rows: torch.ops.mkldnn._linear_pointwise.default(rows, packed, bias, "none", [], "")
