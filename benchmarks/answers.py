@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from benchmarks.configurations import CONFIGURATIONS, answer_as
-from benchmarks.emulation import missing_instructions
+from benchmarks.emulation import bfloat16_anywhere
 from benchmarks.plain import Plain
 from groundglass import Settings
 from groundglass.answers import normalise
@@ -22,12 +22,12 @@ from training.datasets import ImageGroup, Origin, read_dataset
 from training.evaluation import interval, resample_by_image
 
 
-@missing_instructions()
+@bfloat16_anywhere()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", nargs="+", type=Path, required=True, help="JSON Lines with an `answer` field")
     parser.add_argument("--limit", type=int, default=500, help="questions")
-    parser.add_argument("--hardware", nargs="+", choices=CONFIGURATIONS, default=["bf16", "vnni"])
+    parser.add_argument("--hardware", nargs="+", choices=CONFIGURATIONS, default=["x86-bf16", "x86"])
     arguments = parser.parse_args()
     groups = read_dataset(arguments.data, arguments.limit).groups
     asked = [(question, origin) for group in groups for question, origin in group.questions.items()]

@@ -1,4 +1,4 @@
-"""What `auto` selects on each kind of hardware, run on any x86 CPU inside `emulation.missing_instructions`."""
+"""What `auto` selects on each kind of hardware, run on any x86 CPU inside `emulation.bfloat16_anywhere`."""
 
 from collections.abc import Iterator, Sequence
 from unittest.mock import patch
@@ -15,9 +15,8 @@ from groundglass.prompts import Question
 from training.datasets import ImageGroup
 
 CONFIGURATIONS = {
-    "bf16": ("bfloat16", "openvino-int8"),
-    "vnni": ("float32", "openvino-int8"),
-    "avx2": ("float32", "openvino"),
+    "x86-bf16": ("bfloat16", "openvino-int8"),
+    "x86": ("float32", "openvino-int8"),
     "arm": ("float32", "torch"),
     "gpu": ("bfloat16", "torch"),
 }

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.configurations import CONFIGURATIONS, answer_as
-from benchmarks.emulation import missing_instructions
+from benchmarks.emulation import bfloat16_anywhere
 from groundglass import Monitor
 from groundglass.commands import format_table
 from groundglass.labels import Observation
@@ -37,7 +37,7 @@ def main() -> None:
     figures = [f"{score} {figure}" for score in Scores._fields for figure in ("AUROC", "calibration error")]
     rows = [[f"{len(labels)} questions, {len(groups)} images", *figures]]
     for name in arguments.hardware:
-        with missing_instructions():
+        with bfloat16_anywhere():
             answered = answer_as(name, groups, sites_of(probes.feature_names))
             scores = np.array([probes.score(extract_features(*each)) for each in answered])
         rows.append([name])

@@ -11,7 +11,6 @@ from tests.drawing import shapes
 
 CAPABILITIES = torch.cpu.get_capabilities()
 pytestmark = pytest.mark.skipif(not CAPABILITIES.get("avx2"), reason="OpenVINO is used on x86 only")
-needs_vnni = pytest.mark.skipif(not any(map(CAPABILITIES.get, ("avx512_vnni", "avx_vnni"))), reason="no VNNI")
 
 
 @torch.inference_mode()
@@ -20,9 +19,7 @@ def embed(model, **settings):
     return family.encode(family.prepare(shapes(0)).inputs).embeddings
 
 
-@pytest.mark.parametrize(
-    ("backend", "least", "most"), [("openvino", 0, 1e-4), pytest.param("openvino-int8", 1e-3, 0.05, marks=needs_vnni)]
-)
+@pytest.mark.parametrize(("backend", "least", "most"), [("openvino", 0, 1e-4), ("openvino-int8", 1e-3, 0.05)])
 def test_compiled_tower_gives_the_plain_embeddings_for_every_tile(random_model, backend, least, most):
     plain = embed(random_model)
     assert least <= (embed(random_model, backend=backend) - plain).norm() / plain.norm() < most
@@ -53,20 +50,34 @@ def test_openvino_cannot_report_usage():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip().endswith("telemetry_stub")
 
 
-@needs_vnni
-def test_int8_layer_survives_outliers_and_rows_of_any_scale():
+def multiply_in_int8(rows, weights, vnni):
     from groundglass.engine.vision.int8 import Model, ops, quantise_linears  # noqa: I001
     from openvino import compile_model
 
+    source = ops.parameter((1, *rows.shape), np.float32)
+    graph = Model(ops.matmul(source, weights, False, True), [source])
+    quantise_linears(graph, len(rows), vnni)
+    return compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(rows[None])[0][0]
+
+
+@pytest.mark.parametrize("vnni", [False, True])
+def test_int8_layer_survives_outliers_and_rows_of_any_scale(vnni):
     rng = np.random.default_rng(0)
     weights = rng.normal(size=(48, 256)).astype(np.float32)
-    rows = (rng.normal(size=(1, 6, 256)) * np.r_[0, np.logspace(-2, 2, 5)][:, None]).astype(np.float32)
+    rows = (rng.normal(size=(9, 256)) * np.r_[0, np.logspace(-2, 2, 8)][:, None]).astype(np.float32)
     rows[..., 3] *= 60
     # The outlier carries nothing, so an error in the other channels cannot hide behind it.
     weights[:, 3] = 0
-    source = ops.parameter(rows.shape, np.float32)
-    graph = Model(ops.matmul(source, weights, False, True), [source])
-    quantise_linears(graph, rows=6)
-    product, exact = compile_model(graph, "CPU")(rows)[0][0], rows[0] @ weights.T
+    product, exact = multiply_in_int8(rows, weights, vnni), rows @ weights.T
     assert not product[0].any()
     assert 0.005 < (np.linalg.norm(product - exact, axis=1)[1:] / np.linalg.norm(exact, axis=1)[1:]).max() < 0.08
+
+
+@pytest.mark.parametrize("vnni", [False, True])
+def test_int8_sums_do_not_overflow_at_full_scale(vnni):
+    from groundglass.engine.vision.int8 import _rotation
+
+    # Once rotated, every input and every weight is at its greatest.
+    row = _rotation(64).sum(axis=1)
+    product = multiply_in_int8(np.tile(row, (4, 1)), np.tile(row, (16, 1)), vnni)
+    np.testing.assert_allclose(product, row @ row, rtol=0.02)

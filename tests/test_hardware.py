@@ -25,7 +25,7 @@ def pretend(monkeypatch, capabilities):
         ("avx2 avx512_vnni avx512_bf16", "float16", "float16", "torch"),
         ("avx2 avx_vnni", "auto", "float32", "openvino-int8"),
         ("avx2 avx_vnni", "bfloat16", "bfloat16", "torch"),
-        ("avx2", "auto", "float32", "openvino"),
+        ("avx2", "auto", "float32", "openvino-int8"),
         ("neon bf16", "auto", "float32", "torch"),
     ],
 )
@@ -37,9 +37,9 @@ def test_precision_and_back_end_follow_the_cpu(monkeypatch, capabilities, asked,
     assert hardware.choose_backend(settings, CPU, compilable=False) == "torch"
 
 
-def test_int8_is_refused_where_it_would_overflow(monkeypatch):
-    pretend(monkeypatch, "avx2")
-    with pytest.raises(SetupError, match="allow only torch or openvino"):
+def test_back_end_that_the_cpu_cannot_run_is_refused(monkeypatch):
+    pretend(monkeypatch, "neon")
+    with pytest.raises(SetupError, match="allow only torch"):
         hardware.choose_backend(Settings(backend="openvino-int8"), CPU, compilable=True)
 
 
@@ -67,7 +67,7 @@ def test_dispatched_model_answers_alike(monkeypatch, tmp_path, random_model, eng
     assert ours.activations[site] == pytest.approx(plain.activations[site], abs=1e-4)
 
 
-@pytest.mark.skipif(not hardware.cpu_has("avx2"), reason="weights are packed on x86 only")
+@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="weights are packed on x86 only")
 @pytest.mark.parametrize("rows", [1, 30, 300])
 @pytest.mark.parametrize(
     ("stored", "scale"), [(torch.float32, 1), (torch.bfloat16, 1), (torch.float16, 1), (torch.bfloat16, 2**24)]

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from groundglass.images import Picture
@@ -32,6 +32,7 @@ def test_variants_depend_on_the_seed_alone():
 
 @settings(max_examples=30)
 @given(st.sampled_from([1, 2, 3, 40, 3000]), st.integers(1, 20), st.booleans())
+@example(3000, 1, False)
 def test_any_size_gives_usable_variants(long, short, portrait):
     for variant in perturb(Picture(shapes(0, (short, long) if portrait else (long, short))), Strengths()).values():
         assert variant.mode == "RGB"

@@ -1,5 +1,6 @@
 """The default model and its shipped probes. The first run downloads the model (1 GB)."""
 
+import json
 import re
 import subprocess
 from functools import cache
@@ -24,6 +25,7 @@ from tests.serving import GROUNDGLASS, outcome, post, running_service
 pytestmark = pytest.mark.real_model
 
 FLOWER = photograph()
+SCORES = ("consistency_probability", "mirage_score")
 QUESTIONS = [
     Question("Is there a dog in the image?"),
     Question("What is this?", ("a car", "a flower", "a cat")),
@@ -88,12 +90,16 @@ def test_labelling_and_serving_give_the_same_scores(monitor):
     assert served.answer == "a flower"
 
 
-def test_readme_curl(client):
+def test_readme_curl_under_default_settings(client):
     readme = (Path(__file__).parents[1] / "README.md").read_text()
     [script] = [block for block in re.findall(r"```sh\n(.*?)```", readme, re.DOTALL) if "curl" in block]
-    script = script.replace(":8000", f":{client.base_url.port}").replace(".venv/bin", str(Path(GROUNDGLASS).parent))
-    reply = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True).stdout
+    script = script.replace(".venv/bin", str(Path(GROUNDGLASS).parent))
+    with running_service(precision="auto", backend="auto") as tuned:
+        script = script.replace(":8000", f":{tuned.base_url.port}")
+        reply = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True).stdout
     assert re.search(r'"answer":"Yes\.?","consistency_probability":0\.9\d+,"mirage_score":0\.[0-4]', reply), reply
+    _, *exact = outcome(post(client, encode(FLOWER), "Is there a flower in the image?"))
+    assert [json.loads(reply)[name] for name in SCORES] == pytest.approx(exact, abs=0.03)
 
 
 @pytest.mark.parametrize("colour", ["black", "white", "teal"])

@@ -41,6 +41,8 @@ class Tower(nn.Module):
     def __init__(self, vision_model: Any, connector: nn.Module) -> None:
         super().__init__()
         self.vision_model, self.connector = vision_model, connector
+        # Tracing reads every property, and without this the one for the loss logs a warning.
+        vision_model.loss_function = None
         config = vision_model.config
         self.description: str = config.to_json_string()
         self.tile_shape: tuple[int, ...] = (config.num_channels, config.image_size, config.image_size)

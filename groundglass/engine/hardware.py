@@ -40,33 +40,36 @@ def choose_precision(setting: Precision, device: torch.device) -> Precision:
     elif device.type == "mps":
         bfloat16 = torch.backends.mps.is_macos_or_newer(14, 0)
     else:
-        bfloat16 = cpu_has("avx512_bf16")
+        bfloat16 = _cpu_has("avx512_bf16")
     return "bfloat16" if bfloat16 else "float32"
 
 
 def runs_natively_on_x86(precision: Precision, device: torch.device) -> bool:
     """Where OpenVINO and packed weights are used. Neither has been measured on Arm."""
-    native = precision == "float32" or (precision == "bfloat16" and cpu_has("avx512_bf16"))
-    return device.type == "cpu" and cpu_has("avx2") and native
+    native = precision == "float32" or (precision == "bfloat16" and _cpu_has("avx512_bf16"))
+    return device.type == "cpu" and _cpu_has("avx2") and native
 
 
 def choose_backend(settings: Settings, device: torch.device, compilable: bool) -> Backend:
     possible: list[Backend] = ["torch"]
     if compilable and runs_natively_on_x86(choose_precision(settings.precision, device), device):
-        # Without VNNI, 8-bit products are hardly faster, and their sums can overflow.
-        possible += ["openvino", "openvino-int8"] if cpu_has("avx512_vnni", "avx_vnni") else ["openvino"]
+        possible += ["openvino", "openvino-int8"]
     if settings.backend == "auto":
         # Whoever names a precision gets no narrower one.
         return possible[-1] if settings.precision == "auto" else possible[:2][-1]
     if settings.backend not in possible:
         raise SetupError(
             f"GROUNDGLASS_BACKEND is {settings.backend}, but this model, device and precision allow only "
-            f"{' or '.join(possible)}. OpenVINO runs SmolVLM and Idefics3 on x86 CPUs, and int8 needs VNNI."
+            f"{' or '.join(possible)}. OpenVINO runs SmolVLM and Idefics3 on x86 CPUs."
         )
     return settings.backend
 
 
-def cpu_has(*any_of: str) -> bool:
+def has_vnni() -> bool:
+    return _cpu_has("avx512_vnni", "avx_vnni")
+
+
+def _cpu_has(*any_of: str) -> bool:
     return any(map(torch.cpu.get_capabilities().get, any_of))
 
 

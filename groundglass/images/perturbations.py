@@ -39,8 +39,10 @@ class Strengths:
 
 def perturb(picture: Picture, strengths: Strengths) -> dict[str, Image.Image]:
     """Return every variant by name. The pixels seed the draws, so order and file names do not matter."""
-    base = picture.pixels.copy()
-    base.thumbnail((strengths.max_side, strengths.max_side), Image.Resampling.LANCZOS)
+    scale = min(1, strengths.max_side / max(picture.pixels.size))
+    # Not `thumbnail`, which can round a thin strip down to no pixels.
+    width, height = (max(1, round(side * scale)) for side in picture.pixels.size)
+    base = picture.pixels.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=2)
     return {
         name: change(base, strengths, seeded_rng(picture, name, strengths.seed))
         for name, change in PERTURBATIONS.items()

@@ -12,6 +12,7 @@ import transformers
 from torch import Tensor
 
 from groundglass.engine.families import Tower
+from groundglass.engine.hardware import has_vnni
 from groundglass.engine.vision import int8
 from groundglass.errors import SetupError
 
@@ -22,7 +23,7 @@ class CompiledTower:
     def __init__(self, tower: Tower, dtype: torch.dtype, quantise: bool, weights_sha256: str, cache: Path) -> None:
         # A change to anything that shapes the graph leaves the stored one behind.
         recipe = [weights_sha256, tower.description, dtype, quantise and Path(int8.__file__).read_text("utf-8")]
-        recipe += [library.__version__ for library in (openvino, torch, transformers)]
+        recipe += [has_vnni(), *(library.__version__ for library in (openvino, torch, transformers))]
         folder = cache / hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
         try:
             if not folder.exists():
@@ -53,7 +54,7 @@ def _store(tower: Tower, quantise: bool, folder: Path) -> None:
             traced = torch.jit.trace(tower.float().eval(), tile, check_trace=False)
             graph = openvino.convert_model(traced, example_input=tile, input=list(tile.shape))
         if quantise:
-            int8.quantise_linears(graph, tower.patches)
+            int8.quantise_linears(graph, tower.patches, has_vnni())
         staged = Path(staging, folder.name)
         openvino.save_model(graph, staged / _GRAPH_FILE, compress_to_fp16=False)
         # Another process may have stored the same graph meanwhile.

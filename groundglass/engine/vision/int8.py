@@ -1,4 +1,4 @@
-"""Rewrites a graph's linear layers to multiply 8-bit integers, at twice the rate of bfloat16.
+"""Rewrites a graph's linear layers to multiply 8-bit integers, at twice the rate of bfloat16 or more.
 
 A few outlying channels would use up the 8 bits. Rotating inputs and weights alike spreads them over their
 neighbours and leaves the product unchanged, and each row is scaled as it arrives, so no calibration data is needed.
@@ -16,8 +16,8 @@ _BLOCK = 64
 _TINY = np.float32(1e-12)
 
 
-def quantise_linears(graph: Model, rows: int) -> None:
-    """Those that take `rows` rows, which leaves out the small and sensitive projection at the end."""
+def quantise_linears(graph: Model, rows: int, vnni: bool) -> None:
+    """Those that take a square number of `rows`, one per patch, and so not the sensitive projection at the end."""
     # The query, key and value projections share one input.
     quantised: dict[Output, tuple[Node, Node]] = {}
     for node in graph.get_ordered_ops():
@@ -30,7 +30,8 @@ def quantise_linears(graph: Model, rows: int) -> None:
         if source not in quantised:
             quantised[source] = _quantise_rows(source, rotation)
         levels, scales = quantised[source]
-        product = ops.matmul(levels, _quantise_weights(weights.get_node().data, rotation), False, True)
+        whole, steps = _quantise_weights(weights.get_node().data, rotation)
+        product = ops.matmul(levels, _scaled(whole, steps), False, True) if vnni else _convolve(levels, whole, steps)
         node.output(0).replace(ops.multiply(product, scales).output(0))
 
 
@@ -49,7 +50,25 @@ def _quantise_rows(source: Output, rotation: NDArray[np.float32]) -> tuple[Node,
     return ops.fake_quantize(ops.divide(rotated, scales), low, high, low, high, 256), scales
 
 
-def _quantise_weights(weights: NDArray[np.float32], rotation: NDArray[np.float32]) -> Node:
+def _quantise_weights(
+    weights: NDArray[np.float32], rotation: NDArray[np.float32]
+) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """Without VNNI, the products of two neighbours must add up within 16 bits. Every CPU gets weights that do."""
     rotated = (weights.reshape(-1, len(rotation)) @ rotation).reshape(weights.shape)
-    scales = np.maximum(np.abs(rotated).max(axis=1, keepdims=True), _TINY) / 127
-    return ops.multiply(ops.convert(ops.constant(np.round(rotated / scales).astype(np.int8)), "f32"), scales)
+    largest = np.abs(np.hstack([rotated, rotated[:, :-1:2] + rotated[:, 1::2]])).max(axis=1, keepdims=True)
+    steps = np.maximum(largest, _TINY) / 127
+    return np.round(rotated / steps).astype(np.int8), steps
+
+
+def _scaled(whole: NDArray[np.int8], steps: NDArray[np.float32]) -> Node:
+    return ops.multiply(ops.convert(ops.constant(whole), "f32"), steps)
+
+
+def _convolve(levels: Node, whole: NDArray[np.int8], steps: NDArray[np.float32]) -> Node:
+    """The same product as a 1 x 1 convolution, the only form for which OpenVINO has a fast kernel without VNNI."""
+    _, rows, width = levels.shape
+    side = math.isqrt(rows)
+    image = ops.transpose(ops.reshape(levels, [1, side, side, width], False), [0, 3, 1, 2])
+    kernel = _scaled(whole[..., None, None], steps[..., None, None])
+    product = ops.convolution(image, kernel, [1, 1], [0, 0], [0, 0], [1, 1])
+    return ops.reshape(ops.transpose(product, [0, 2, 3, 1]), [1, rows, -1], False)
