@@ -53,7 +53,7 @@ def _int8_rate() -> float:
     weights = torch.ops.onednn.qlinear_prepack(torch.ones(OUTPUTS, WIDTH, dtype=torch.int8), None)
     rows = torch.ones(ROWS, WIDTH, dtype=torch.uint8)
     inputs = (rows, 1.0, 0, weights, torch.ones(OUTPUTS), torch.zeros(OUTPUTS, dtype=torch.long))
-    outputs: tuple[object, ...] = (None, 1.0, 0, torch.bfloat16, "none", [], "")
+    outputs: tuple[object, ...] = (None, 1.0, 0, torch.float32, "none", [], "")
     return OPERATIONS / _best(lambda: torch.ops.onednn.qlinear_pointwise(*inputs, *outputs))
 
 

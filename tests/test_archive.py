@@ -1,12 +1,15 @@
 import json
 import lzma
+from pathlib import Path
 
 import pytest
 
 from groundglass import Settings
 from groundglass.errors import DataError
 from groundglass.labeller import Labeller
+from groundglass.prompts import Question
 from tests.conftest import QUESTIONS
+from training.archive import Archive
 from training.datasets import read_dataset
 from training.pipeline import build
 
@@ -57,3 +60,14 @@ def test_another_file_is_never_overwritten(rebuild, tmp_path):
     with pytest.raises(DataError, match="not a file of labels"):
         rebuild(b"my notes")
     assert (tmp_path / "labels.json.xz").read_bytes() == b"my notes"
+
+
+def test_shipped_labels_open_whole(monkeypatch):
+    path = Path(__file__).parents[1] / "labels" / "smolvlm-500m-short.json.xz"
+    contents = json.loads(lzma.decompress(path.read_bytes()))
+    archive = Archive(path, contents["recipe"])
+    # The questions are not in the repository, so each answer is looked up by its id.
+    monkeypatch.setattr("training.archive._id", lambda key, _: key)
+    observations = [archive.get(key, Question("Q")) for key in contents["answers"]]
+    assert {len(seen.variant_replies) for seen in observations} == {13}
+    assert {seen.consistent for seen in observations} == {True, False}
