@@ -13,6 +13,7 @@ from service.app import create_app
 
 def serve(settings: Settings, host: str, port: int) -> None:
     """Run until a signal arrives. Raises whatever stopped the model or its probes from loading."""
+    loading: Future[groundglass.Monitor]
     config = uvicorn.Config(lambda: create_app(settings, loading), host, port, factory=True)
     # Before loading, so that a taken port is reported at once.
     listener = config.bind_socket()
