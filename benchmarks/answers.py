@@ -1,9 +1,7 @@
 """Compare the engine's answers with those of plain `generate` in float32 and bfloat16, and with the references."""
 
 import argparse
-import json
 from collections.abc import Iterable, Iterator
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +15,8 @@ from groundglass import Settings
 from groundglass.answers import normalise
 from groundglass.commands import format_table
 from groundglass.images import decode_image
-from groundglass.prompts import Question
-from training.datasets import ImageGroup, Origin, read_dataset
-from training.evaluation import interval, resample_by_image
+from training.datasets import ImageGroup, read_dataset
+from training.measures import interval, resample_by_image
 
 
 @bfloat16_anywhere()
@@ -37,7 +34,7 @@ def main() -> None:
 
     runs = {f"plain {precision}": normalised(_plain(precision, groups)) for precision in ("float32", "bfloat16")}
     runs |= {name: normalised(reply.text for _, reply in answer_as(name, groups)) for name in arguments.hardware}
-    truth, exact = np.array([_truth(*each) for each in asked]), runs["plain float32"]
+    truth, exact = np.array([origin.reference(question) for question, origin in asked]), runs["plain float32"]
     images = np.array([group.digest for group in groups for _ in group.questions])
     rows = [[f"{len(asked)} questions, {len(groups)} images", "differ from float32", "accuracy", "its change (95%)"]]
     for name, answers in runs.items():
@@ -52,16 +49,6 @@ def _plain(precision: str, groups: list[ImageGroup]) -> Iterator[str]:
     plain = Plain(Settings().model, precision)
     for group in tqdm(groups, f"plain {precision}", unit="image"):
         yield from plain.answer(decode_image(group.path).pixels, list(group.questions))
-
-
-def _truth(question: Question, origin: Origin) -> str:
-    answer = str(json.loads(_lines(origin.file)[origin.line - 1])["answer"])
-    return answer if answer in question.options else normalise(answer)
-
-
-@cache
-def _lines(file: Path) -> list[str]:
-    return file.read_text(encoding="utf-8-sig").split("\n")
 
 
 if __name__ == "__main__":

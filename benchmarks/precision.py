@@ -13,8 +13,8 @@ from groundglass.labels import Observation
 from groundglass.probes.features import extract_features, sites_of
 from groundglass.probes.linear import Scores
 from training.datasets import read_dataset
-from training.evaluation import auroc, calibration_error
 from training.labelling import make_labeller
+from training.measures import auroc, calibration_error
 from training.shards import Shards
 from training.table import is_held_out
 

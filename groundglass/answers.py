@@ -52,17 +52,6 @@ def chosen_option(reply: str, options: Sequence[str]) -> str | None:
     return named[0] if len(named) == 1 else None
 
 
-def key_tokens(pieces: Sequence[str], options: Sequence[str] = ()) -> slice:
-    """The tokens that decide the answer: in `Answer: B.` the letter, in `Yes, there is.` the first."""
-    answer = normalise("".join(pieces), options)
-    start, stop = 0, len(pieces)
-    while stop > 1 and normalise("".join(pieces[: stop - 1]), options) == answer:
-        stop -= 1
-    while start < stop - 1 and pieces[start].strip() and not normalise("".join(pieces[: start + 1]), options):
-        start += 1
-    return slice(start, stop)
-
-
 def _normalise_text(reply: str) -> str:
     text = unicodedata.normalize("NFC", _LEAD_IN.sub("", reply)).casefold().strip()
     if verdict := _YES_NO.match(text):

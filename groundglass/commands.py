@@ -24,5 +24,5 @@ def format_table(rows: list[list[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def format_figure(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.2f}"
+def format_figure(value: float | None, form: str = ".2f") -> str:
+    return "n/a" if value is None else format(value, form)

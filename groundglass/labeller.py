@@ -4,27 +4,37 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from groundglass.engine.engine import Engine
-from groundglass.engine.request import Generation, View
+from groundglass.engine.request import Generation, Request, View
 from groundglass.engine.sites import Site
 from groundglass.images import Picture
 from groundglass.images.drawn import CONTENT_FREE_KINDS, SPARSE_KINDS, draw
 from groundglass.images.perturbations import Strengths, perturb, seeded_rng
 from groundglass.labels import Observation
-from groundglass.prompts import Question
+from groundglass.meaning import Judge
+from groundglass.prompts import DEFAULT_MAX_TOKENS, Question, Style
+
+# Past a few sentences, nearly every variant says something else, and each token costs 15 times what it does in serving.
+LABELLED_TOKENS: dict[Style, int] = DEFAULT_MAX_TOKENS | {"free": 64}
 
 
 class Labeller:
-    def __init__(self, engine: Engine, sites: Sequence[Site], strengths: Strengths) -> None:
+    def __init__(self, engine: Engine, sites: Sequence[Site], strengths: Strengths, judge: Judge) -> None:
         self.engine = engine
         self.sites = sites
         self.strengths = strengths
+        self.judge = judge
+
+    def ask(self, view: View | None, question: Question, draft: Generation | None = None) -> Request:
+        """The request that serving would make, or one that checks its answer as a draft."""
+        max_tokens = LABELLED_TOKENS[question.style]
+        return self.engine.ask(view, question, max_tokens, () if draft else self.sites, draft.tokens if draft else ())
 
     def serve(self, picture: Picture, questions: Sequence[Question]) -> list[Generation]:
         """The passes that serving would make."""
         return self._serve(self.engine.view(picture.pixels), questions)
 
     def _serve(self, view: View, questions: Sequence[Question]) -> list[Generation]:
-        return self.engine.generate(self.engine.ask(view, question, sites=self.sites) for question in questions)
+        return self.engine.generate(self.ask(view, question) for question in questions)
 
     def observe(self, picture: Picture, questions: Sequence[Question]) -> list[tuple[Observation, Generation]]:
         """For each question, its observation and the pass that serving would make. Each image is encoded once."""
@@ -36,7 +46,7 @@ class Labeller:
         variants = perturb(picture, replace(self.strengths, max_side=max(self.strengths.max_side, *view.size)))
         # Most variants keep the answer, so one pass over it as a draft is usually all that they cost.
         checks = engine.generate(
-            engine.ask(other, question, draft=original.tokens)
+            self.ask(other, question, draft=original)
             for other in (None, *map(engine.view, variants.values()))
             for question, original in zip(questions, served, strict=True)
         )
@@ -51,6 +61,7 @@ class Labeller:
                 blind.text,
                 {name: other.draft_log_probabilities for name, other in zip(variants, changed, strict=True)},
                 blind.draft_log_probabilities,
+                self.judge.paraphrases(question, original.text, (other.text for other in (blind, *changed))),
             )
             observed.append((observation, original))
         return observed

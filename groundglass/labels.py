@@ -3,9 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from groundglass.answers import key_tokens, normalise
+from groundglass.answers import normalise
+from groundglass.key_tokens import key_spans
 from groundglass.prompts import Question
 
 MIRAGE_BELOW = math.log(2)
@@ -28,7 +29,7 @@ def log_odds(log_probability: float) -> float:
 class Observation:
     """What the model said to one question about one image, about its variants, and without it.
 
-    Labels are derived from this, so a change in how answers are compared needs no new model runs.
+    Labels are derived from this, so a change in their rules needs no new runs of the model.
     """
 
     question: Question
@@ -39,6 +40,8 @@ class Observation:
     # Of the served answer's tokens, teacher-forced on each variant and without the image.
     variant_log_probabilities: dict[str, list[float]]
     blind_log_probabilities: list[float]
+    # The other replies that say what the served one does, in other words.
+    paraphrases: list[str] = field(default_factory=list)
 
     @property
     def reply(self) -> str:
@@ -46,8 +49,7 @@ class Observation:
 
     @property
     def pairwise_score(self) -> float:
-        replies = (self.reply, *self.variant_replies.values())
-        return pairwise_score([normalise(reply, self.question.options) for reply in replies])
+        return pairwise_score([self._answer(reply) for reply in (self.reply, *self.variant_replies.values())])
 
     @property
     def consistent(self) -> bool:
@@ -56,15 +58,22 @@ class Observation:
 
     @property
     def evidence(self) -> float:
-        """What the image added to the log-odds of the answer."""
-        key = key_tokens(self.pieces, self.question.options)
-        return log_odds(sum(self.log_probabilities[key])) - log_odds(sum(self.blind_log_probabilities[key]))
+        """What the image added to the log-odds of the answer; in prose, per word that tells something."""
+        seeing, blind = self.answer_log_odds(self.log_probabilities, self.blind_log_probabilities)
+        return (seeing - blind) / len(key_spans(self.question, self.pieces))
 
     @property
     def mirage(self) -> bool | None:
         """None where the evidence is too weak to call the answer grounded and too strong to call it a mirage."""
-        options = self.question.options
-        if normalise(self.blind_reply, options) != normalise(self.reply, options):
+        if self._answer(self.blind_reply) != self._answer(self.reply):
             return False
         evidence = self.evidence
         return True if evidence < MIRAGE_BELOW else False if evidence > GROUNDED_ABOVE else None
+
+    def answer_log_odds(self, *passes: list[float]) -> list[float]:
+        """The log-odds of the served answer's key tokens, from each pass's log-probabilities."""
+        spans = key_spans(self.question, self.pieces)
+        return [log_odds(sum(sum(of_tokens[span]) for span in spans)) for of_tokens in passes]
+
+    def _answer(self, reply: str) -> str:
+        return normalise(self.reply if reply in self.paraphrases else reply, self.question.options)

@@ -89,7 +89,9 @@ class Monitor:
 
     def _score(self, prepared: _Prepared, generation: Generation) -> Prediction:
         generated = perf_counter()
-        scores = self.bundle.probes.score(extract_features(prepared.question, generation))
+        features = extract_features(prepared.question, generation)
+        scores = self.bundle.probes.score(features)
+        reasons = [reason for reason, holds in self.bundle.probes.familiarity.departures(features).items() if holds]
         scored = perf_counter()
         seconds = {
             "prepare": prepared.ready - prepared.started,
@@ -102,6 +104,8 @@ class Monitor:
             answer=chosen_option(generation.text, prepared.question.options) or generation.text,
             consistency_probability=float(scores.consistency),
             mirage_score=float(scores.mirage),
+            in_distribution=not reasons,
+            reasons=reasons,
             finish_reason=generation.finish_reason,
             image=prepared.image,
             model=self.settings.model,

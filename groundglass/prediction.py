@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+Reason = Literal["unfamiliar_image", "unfamiliar_question", "long_answer"]
+
 
 class SeenImage(BaseModel, frozen=True):
     width: int = Field(description="The width at which the model saw the image, in pixels.")
@@ -18,6 +20,8 @@ class Prediction(BaseModel, frozen=True):
         ge=0, le=1, description="The probability that the answer survives all 13 harmless changes to the image."
     )
     mirage_score: float = Field(ge=0, le=1, description="The probability that the answer does not rest on the image.")
+    in_distribution: bool = Field(description="False if the probes were not measured on requests like this one.")
+    reasons: list[Reason] = Field(description="Why `in_distribution` is false.")
     finish_reason: Literal["stop", "length"] = Field(description="`length` if `max_tokens` cut the answer off.")
     image: SeenImage
     model: str

@@ -21,6 +21,7 @@ class Settings(BaseSettings):
 
     model: str = "HuggingFaceTB/SmolVLM-500M-Instruct"
     revision: str | None = None
+    judge_model: str = "cross-encoder/nli-deberta-v3-xsmall"
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     precision: Precision = "auto"
     backend: Backend = "auto"

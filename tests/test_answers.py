@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from groundglass.answers import chosen_option, key_tokens, normalise
+from groundglass.answers import chosen_option, normalise
 
 OPTIONS = ("a dog", "Red bus", "two", "None of these")
 
@@ -66,27 +66,6 @@ def test_option_is_not_guessed(reply, option):
 
 def test_letter_wins_over_an_option_that_looks_like_one():
     assert chosen_option("Answer: A", ("B", "A")) == "B"
-
-
-@pytest.mark.parametrize(
-    ("pieces", "options", "key"),
-    [
-        ([" Answer", ":", " B", ""], OPTIONS, [" B"]),
-        ([" Yes", ",", " there", " is", ".", ""], (), [" Yes"]),
-        ([" ", "3", "0", ".", ""], (), [" ", "3", "0"]),
-        ([" Left", " lobe"], (), [" Left", " lobe"]),
-        ([""], (), [""]),
-    ],
-)
-def test_key_tokens(pieces, options, key):
-    assert pieces[key_tokens(pieces, options)] == key
-
-
-@given(st.lists(st.text(max_size=4), min_size=1, max_size=8), st.sampled_from([(), OPTIONS]))
-def test_key_tokens_are_never_empty_and_settle_the_answer(pieces, options):
-    key = key_tokens(pieces, options)
-    assert pieces[key]
-    assert normalise("".join(pieces[: key.stop]), options) == normalise("".join(pieces), options)
 
 
 @given(st.decimals(-1000, 1000, places=2), st.decimals(-1000, 1000, places=2))

@@ -22,10 +22,10 @@ def saved(trained, questions_file, tmp_path_factory):
 
 @pytest.fixture
 def rebuild(trained, questions_file, tmp_path):
-    def run(contents, **settings):
+    def run(contents, labelled_only=False, **settings):
         (tmp_path / "labels.json.xz").write_bytes(contents)
         settings = Settings(model=trained.model, data_dir=tmp_path, **settings)
-        return build(read_dataset([questions_file]), settings, labels=tmp_path / "labels.json.xz").bundle
+        return build(read_dataset([questions_file]), settings, False, tmp_path / "labels.json.xz", labelled_only).bundle
 
     return run
 
@@ -40,10 +40,19 @@ def test_only_absent_and_outdated_answers_are_labelled_again(saved, rebuild, mon
     rebuilt = rebuild(lzma.compress(json.dumps(contents).encode()))
     assert len(asked) == 2
     for ours, theirs in zip(rebuilt.manifest.metrics.results, bundle.manifest.metrics.results, strict=True):
-        assert (ours.positive_share, ours.auroc) == pytest.approx((theirs.positive_share, theirs.auroc), abs=0.01)
+        assert ours.positive_share == pytest.approx(theirs.positive_share, abs=0.01)
+        assert ours.auroc.value == pytest.approx(theirs.auroc.value, abs=0.01)
     assert json.loads(lzma.decompress((tmp_path / "labels.json.xz").read_bytes()))["answers"][outdated]["pieces"] != [
         "maybe"
     ]
+
+
+def test_labelled_only_takes_just_the_archives_questions(saved, rebuild):
+    contents = json.loads(lzma.decompress(saved[1]))
+    contents["answers"] = dict(list(contents["answers"].items())[20:])
+    [source] = rebuild(lzma.compress(json.dumps(contents).encode()), labelled_only=True).manifest.provenance.data
+    assert source.questions + source.free_questions == len(contents["answers"])
+    assert source.images < 50
 
 
 def test_archive_holds_no_question(saved):
@@ -63,7 +72,7 @@ def test_another_file_is_never_overwritten(rebuild, tmp_path):
 
 
 def test_shipped_labels_open_whole(monkeypatch):
-    path = Path(__file__).parents[1] / "labels" / "smolvlm-500m-short.json.xz"
+    path = Path(__file__).parents[1] / "labels" / "smolvlm-500m.json.xz"
     contents = json.loads(lzma.decompress(path.read_bytes()))
     archive = Archive(path, contents["recipe"])
     # The questions are not in the repository, so each answer is looked up by its id.

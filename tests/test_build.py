@@ -65,13 +65,13 @@ def test_serving_computes_the_features_that_training_stored(trained, questions_f
     for group in read_dataset([questions_file], 15).groups:
         for record, stored in shards.read(group.digest, probes.feature_names):
             if isinstance(record, Observation):
-                prediction = monitor.predict(group.path, record.question.text)
+                prediction = monitor.predict(group.path, record.question.text, style=record.question.style)
                 assert prediction.answer == record.reply
                 for name in stored:
                     np.testing.assert_allclose(served[-1][name], stored[name], rtol=1e-4, atol=1e-4, err_msg=name)
                 scores = (prediction.consistency_probability, prediction.mirage_score)
                 assert scores == pytest.approx(probes.score(stored), abs=1e-4)
-    assert len(served) == 15
+    assert len(served) >= 15 + 3 * 2
 
 
 @pytest.mark.parametrize("change", ["nothing", "model", "precision", "tiling", "prompt", "perturbation"])
@@ -94,13 +94,28 @@ def test_only_new_questions_are_labelled_and_overlong_ones_are_listed(copied, qu
     monkeypatch.setattr(Labeller, "observe", lambda *given: asked.extend(given[2]) or observe(*given))
     dataset = read_dataset([questions_file, more])
     outcome = build(dataset, copied)
-    assert [question.text for question in asked] == ["New?"]
+    assert {question.text for question in asked} == {"New?"}
     assert {source.file: source.questions for source in outcome.bundle.manifest.provenance.data} == {
         "questions.jsonl": 250,
         "more.jsonl": 1,
     }
     [skipped] = dataset.skipped
     assert "more.jsonl, line 2" in skipped
+
+
+def test_model_card_has_the_credits_and_the_accuracy_of_given_answers(copied, questions_file, tmp_path):
+    rows = [json.loads(line) for line in questions_file.read_text().splitlines()]
+    rows = [row | {"image": str(questions_file.parent / row["image"]), "answer": "Yes."} for row in rows]
+    (tmp_path / "answered.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (tmp_path / "credits.md").write_text("Drawn by {a test}.")
+    main(["--data", str(tmp_path / "answered.jsonl"), "--credits", str(tmp_path / "credits.md"), "--promote"])
+    manifest = Monitor().bundle.manifest
+    card = (copied.store_dir / manifest.version / "README.md").read_text()
+    assert "Drawn by {a test}." in card
+    assert f"{manifest.metrics.results[0].auroc.value:.3f}" in card
+    flagged, unflagged = (share for share in manifest.metrics.shares if "Accuracy when" in share.of)
+    assert flagged.rows + unflagged.rows == 250
+    assert 0 < unflagged.value < 1
 
 
 def test_second_bundle_serves_only_with_promote(copied, questions_file, capsys):

@@ -1,11 +1,13 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from groundglass.errors import DataError
 from groundglass.prompts import Question
 from tests.drawing import shapes
-from training.datasets import read_dataset
+from training.datasets import ImageGroup, Origin, read_dataset
+from training.free_questions import DESCRIPTION_REQUESTS, add_free_questions
 
 ROWS = [{"image": "in/a.png", "question": "Qué?"}, {"image": "in/b.png", "question": "N?", "options": ["1", "2"]}]
 CLEAN = "\n".join(map(json.dumps, ROWS))
@@ -69,6 +71,34 @@ def test_unreadable_file_is_named(read, tmp_path):
         read(CLEAN, "utf-16")
     with pytest.raises(DataError, match=r"absent\.jsonl: No such file"):
         read_dataset([tmp_path / "absent.jsonl"])
+
+
+def test_style_and_reference_answer_are_read(read):
+    rows = [
+        {"style": " Free"},
+        {"answer": 2},
+        {"answer": False},
+        {"answer": "B", "options": ["x", "y"]},
+        {"answer": [1]},
+    ]
+    lines = (json.dumps({"image": "in/a.png", "question": f"Q{n}"} | row) for n, row in enumerate(rows))
+    [group] = read("\n".join(lines)).groups
+    assert [question.style for question in group.questions] == ["free", *["short"] * 4]
+    assert [origin.reference(question) for question, origin in group.questions.items()] == [None, "2", "no", "y", None]
+
+
+def test_free_questions_come_from_every_file_and_are_the_same_in_every_run():
+    def free(digest):
+        asked = {Question(f"Q{n}"): Origin(Path("many" if n else "few"), n) for n in range(9)}
+        add_free_questions(
+            group := ImageGroup(digest, Path(), asked | {Question("C", ("x", "y")): asked[Question("Q0")]})
+        )
+        return {question.text for question in group.questions if question.style == "free"}
+
+    chosen = [free(f"{n:x}") for n in range(90)]
+    assert chosen[7] == free("7")
+    assert all("Q0" in texts and len(texts - set(DESCRIPTION_REQUESTS)) == 2 for texts in chosen)
+    assert 20 < sum(len(texts) == 3 for texts in chosen) < 40
 
 
 def test_limit_takes_whole_images_and_a_larger_one_extends_it(questions_file):

@@ -1,32 +1,45 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
+from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 from groundglass.errors import DataError
+from groundglass.probes.features import OUTPUT_STATISTICS
 from groundglass.probes.linear import LinearProbe, Probes
-from training.evaluation import auroc, calibration_error, resample_by_image
-from training.fitting import fit_probe, fit_probes
+from training import ridge
+from training.evaluation import cross_validate, summarise
+from training.familiarity import fit_familiarity
+from training.fitting import fit_probes
+from training.measures import auroc, calibration_error, resample_by_image
 from training.promotion import compare
-from training.table import Table
+from training.table import CONTENT_FREE, Table
 
-SITES = [f"site{n}" for n in range(6)]
+SITES = [f"site{n}.{pooling}" for n in range(3) for pooling in ("last_prompt", "answer_mean", "image_mean")]
+NAMES = [*SITES, *OUTPUT_STATISTICS]
+SIGNAL, NOISE = "site1.answer_mean", "site0.answer_mean"
 
 
-def planted(images=400, strength=3.0):
+def planted(images=400):
     """Labels drawn from the first feature of one site, which is far from standardised."""
     rng = np.random.default_rng(0)
     rows = 5 * images
-    features = {site: rng.normal(50, 10, (rows, 16)).astype(np.float32) for site in SITES}
-    labels = (rng.random(rows) < expit(strength * (features["site3"][:, 0] - 50) / 10 + 1)).astype(float)
-    content_free = (np.arange(rows) % 5 == 0).astype(float)
+    features = {name: rng.normal(50, 10, (rows, 16 if name in SITES else 1)).astype(np.float32) for name in NAMES}
+    latent = 0.3 * (features[SIGNAL][:, 0] - 50) + 1 + rng.logistic(size=rows)
+    empty = np.arange(rows) % 5 == 0
+    measured = {"consistency": latent > 0, "mirage": latent > 0, "correct": latent > 0}
+    measured |= {"log_odds": latent * 0, "least_log_odds": latent, "blind_log_odds": latent}
+    features["site2.image_mean"][empty, :4] += 200
     return Table(
         features,
-        {"consistency": labels, "mirage": labels.copy(), "content_free": content_free},
+        {name: np.where(empty, np.nan, column) for name, column in measured.items()} | {"content_free": 1.0 * empty},
         np.repeat([f"{n:x}" for n in range(images)], 5),
-        np.full(rows, "planted"),
+        np.where(empty, CONTENT_FREE, "planted"),
+        rng.choice(["one", "two words"], rows).astype(object),
     )
 
 
@@ -34,31 +47,84 @@ def probes_with(consistency, mirage, content_free_bias=9.0):
     def probe(site):
         return LinearProbe({site: np.eye(16, dtype=np.float32)[0] / 10}, -5)
 
-    return Probes(probe(consistency), probe(mirage), LinearProbe({"site0": np.zeros(16)}, content_free_bias))
+    return Probes(probe(consistency), probe(mirage), LinearProbe({NOISE: np.zeros(16)}, content_free_bias), None)
+
+
+def overall(table):
+    metrics = summarise(cross_validate(table, lambda training: fit_probes(training, NAMES))[1])
+    return [result for result in metrics.results if result.data == "all"], metrics.shares
+
+
+@pytest.fixture(autouse=True)
+def _few_resamples(monkeypatch):
+    monkeypatch.setattr("training.measures.RESAMPLES", 100)
 
 
 def test_planted_signal_is_recovered_and_calibrated():
-    training, held_out = planted().split()
-    assert not set(training.images) & set(held_out.images)
-    probe = fit_probe(training, "consistency", SITES)
-    labels, predicted = held_out.labels["consistency"], expit(probe.logit(held_out.features))
-    assert "site3" in probe.weights
-    assert auroc(labels, predicted) > auroc(labels, held_out.features["site3"][:, 0]) - 0.02 > 0.85
-    assert calibration_error(labels, predicted) < 0.06
+    table = planted()
+    (consistency, mirage), shares = overall(table)
+    ceiling = auroc(table.labels["consistency"], table.features[SIGNAL][:, 0])
+    for result in (consistency, mirage):
+        assert result.auroc.value > ceiling - 0.02 > 0.85
+        assert result.calibration_error < 0.04
+        assert result.rivals["text only"].lead.interval[0] > 0.3
+    # The papers read the last prompt token for one score, and the answer for the other.
+    assert consistency.rivals["paper's probe"].auroc < 0.55 < 0.85 < mirage.rivals["paper's probe"].auroc
+    assert (shares[0].rows, shares[0].value) == (400, 1)
 
 
-def test_labels_without_signal_give_chance_and_no_confidence():
-    training, held_out = planted(strength=0).split()
-    predicted = expit(fit_probe(training, "consistency", SITES).logit(held_out.features))
-    assert auroc(held_out.labels["consistency"], predicted) == pytest.approx(0.5, abs=0.08)
-    assert predicted.std() < 0.06
+def test_shuffled_labels_give_chance_and_no_confidence():
+    table = planted()
+    real = np.flatnonzero(table.has("consistency"))
+    shuffled = np.random.default_rng(1).permutation(real)
+    for column in table.labels.values():
+        column[real] = column[shuffled]
+    for result in overall(table)[0]:
+        assert result.auroc.value == pytest.approx(0.5, abs=0.05)
+    training, held_out = table.split()
+    assert expit(fit_probes(training, NAMES).consistency.logit(held_out.features)).std() < 0.08
+
+
+def test_no_row_is_scored_by_probes_that_saw_its_image():
+    table, seen = planted(60), []
+
+    def fit(training):
+        seen.append(set(training.images))
+        return replace(fit_probes(training, NAMES), consistency=LinearProbe({NOISE: np.zeros(16)}, len(seen) - 1))
+
+    _, validated = cross_validate(table, fit)
+    fits = np.log(1 / (1 / validated.predicted["consistency"] - 1)).round().astype(int)
+    assert len(fits) == len(table)
+    assert not [image for image, index in zip(validated.table.images, fits, strict=True) if image in seen[index]]
+
+
+def test_ridge_predictions_equal_refits_without_each_image(monkeypatch):
+    monkeypatch.setattr(ridge, "PENALTIES", (2,))
+    table = planted(12).labelled("consistency")
+    features, y = {SIGNAL: table.features[SIGNAL]}, table.labels["least_log_odds"]
+    fit = ridge.regress(features, {}, {"y": y}, table.images)["y"]
+    x, y, model = ridge.standardise(features)[0], (y - y.mean()) / y.std(), Ridge(2 * 16, fit_intercept=False)
+    np.testing.assert_allclose(fit.probe.logit(features), model.fit(x, y).predict(x), atol=1e-4)
+    for image in set(table.images):
+        own = table.images == image
+        np.testing.assert_allclose(fit.predictions[own], model.fit(x[~own], y[~own]).predict(x[own]))
+
+
+def test_departures_from_the_training_data_are_named():
+    training, held_out = planted().labelled("consistency").split()
+    familiarity = fit_familiarity(training, "site0.image_mean", "site0.last_prompt")
+    assert np.mean(list(familiarity.departures(held_out.features).values())) < 0.03
+    moved = ("site0.image_mean", "site0.last_prompt", "output.log_reply_length")
+    for name, reason in zip(moved, ("unfamiliar_image", "unfamiliar_question", "long_answer"), strict=True):
+        departures = familiarity.departures(held_out.features | {name: held_out.features[name] + 70})
+        assert [found for found, rows in departures.items() if rows.mean() > 0.9] == [reason]
 
 
 def test_single_class_says_what_to_add():
     table = planted(20)
     table.labels["mirage"][:] = 0
     with pytest.raises(DataError, match=r"needs mirage answers .* on 0\. Add images with questions whose answer"):
-        fit_probes(table, SITES)
+        fit_probes(table, NAMES)
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 5))))
@@ -80,11 +146,11 @@ def test_resamples_keep_an_images_rows_together():
 @pytest.mark.parametrize(
     ("new", "serving", "images", "promote", "reason"),
     [
-        (("site3", "site3"), ("site1", "site1"), 50, True, "is clearly better"),
-        (("site1", "site1"), ("site1", "site1"), 50, False, "not clearly better"),
-        (("site3", "site1"), ("site1", "site3"), 50, False, "mirage AUROC is clearly lower"),
-        (("site3", "site3", -9), ("site1", "site1"), 50, False, "fewer content-free"),
-        (("site3", "site3"), ("site1", "site1"), 9, False, "there are 9"),
+        ((SIGNAL, SIGNAL), (NOISE, NOISE), 50, True, "is clearly better"),
+        ((NOISE, NOISE), (NOISE, NOISE), 50, False, "not clearly better"),
+        ((SIGNAL, NOISE), (NOISE, SIGNAL), 50, False, "mirage AUROC is clearly lower"),
+        ((SIGNAL, SIGNAL, -9), (NOISE, NOISE), 50, False, "fewer content-free"),
+        ((SIGNAL, SIGNAL), (NOISE, NOISE), 9, False, "there are 9"),
     ],
 )
 def test_only_clearly_better_probes_are_promoted(new, serving, images, promote, reason):

@@ -9,11 +9,11 @@ from groundglass import Settings
 from groundglass.engine.engine import Engine
 from groundglass.images import Picture
 from groundglass.images.perturbations import Strengths, perturb
-from groundglass.labeller import Labeller
 from groundglass.labels import Observation, pairwise_score
 from groundglass.prompts import Question
 from tests.drawing import shapes
 from tests.reference import ONE_TILE, Reference
+from training.labelling import make_labeller
 
 
 def observation(seeing=0.9, blind=0.5, blind_reply="yes", variants=("yes",)):
@@ -55,9 +55,26 @@ def test_evidence_is_the_letters_not_the_lead_ins():
     assert seen.evidence == pytest.approx(log(4))
 
 
+def prose(variants=(), blind="It is a red bus.", paraphrases=()):
+    question, pieces = Question("What is it?", style="free"), ["It", " is", " a", " red", " bus", "."]
+    seeing, without = [-2, 0, 0, log(0.9), log(8 / 9), 0], [-9, -9, 0, log(0.4), log(0.5), 0]
+    return Observation(question, pieces, seeing, dict(enumerate(variants)), blind, {}, without, list(paraphrases))
+
+
+def test_evidence_of_prose_is_per_telling_word():
+    # The odds of "red bus" rise from 1:4 to 4:1, over two words.
+    assert prose().evidence == pytest.approx(log(16) / 2)
+
+
+def test_paraphrases_count_as_the_same_answer():
+    other = "A bus, which is red."
+    assert (prose([other], other).consistent, prose([other], other).mirage) == (False, False)
+    assert (prose([other], other, [other]).consistent, prose([other], other, [other]).mirage) == (True, None)
+
+
 def test_labeller_equals_one_plain_generate_per_variant(yes_no_model):
     reference = Reference(yes_no_model, **ONE_TILE)
-    labeller = Labeller(Engine(Settings(model=yes_no_model)), [], Strengths())
+    labeller = make_labeller(Engine(Settings(model=yes_no_model)))
     questions = [Question("Is there a dog?"), Question("Is it red?"), Question("Any water")]
 
     def reply(image, question):

@@ -15,6 +15,7 @@ from groundglass.engine.sites import Component, Pooling, Site
 from groundglass.images import Picture
 from groundglass.images.perturbations import Strengths
 from groundglass.labeller import Labeller
+from groundglass.meaning import Judge
 from groundglass.probes.features import extract_features, sites_of
 from groundglass.prompts import Question
 from tests.drawing import encode, photograph
@@ -81,7 +82,7 @@ def test_no_added_token_can_be_typed(monitor, reference):
 
 def test_labelling_and_serving_give_the_same_scores(monitor):
     probes, questions = monitor.bundle.probes, QUESTIONS[:2]
-    labeller = Labeller(monitor.engine, sites_of(probes.feature_names), Strengths())
+    labeller = Labeller(monitor.engine, sites_of(probes.feature_names), Strengths(), Judge("unused"))
     for question, (seen, generation) in zip(questions, labeller.observe(Picture(FLOWER), questions), strict=True):
         served = monitor.predict(FLOWER, question.text, options=question.options)
         scores = probes.score(extract_features(question, generation))
@@ -106,6 +107,20 @@ def test_readme_curl_under_default_settings(client):
 def test_blank_image_is_a_mirage(client, colour):
     *_, mirage_score = outcome(post(client, encode(Image.new("RGB", (400, 300), colour)), "What animal is this?"))
     assert mirage_score > 0.5
+
+
+def test_unfamiliar_requests_say_why(monitor):
+    def reasons(image, question, **options):
+        prediction = monitor.predict(image, question, **options)
+        assert prediction.in_distribution == (not prediction.reasons)
+        return prediction.reasons
+
+    page = Image.new("RGB", (500, 400), "white")
+    ImageDraw.Draw(page).multiline_text((20, 20), "Invoice 1042: total due 318.50\n" * 12, "black", font_size=24)
+    assert reasons(FLOWER, "Is there a dog in the image?") == []
+    assert "unfamiliar_image" in reasons(page, "Is there a dog in the image?")
+    assert reasons(FLOWER, "Write a SQL query that joins two tables.", max_tokens=4) == ["unfamiliar_question"]
+    assert "long_answer" in reasons(FLOWER, "Describe this image in detail.", style="free", max_tokens=66)
 
 
 def test_plain_drawing_is_not_taken_for_a_blank(client):

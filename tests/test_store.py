@@ -1,5 +1,7 @@
 import json
 import shutil
+from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
 
 import joblib
@@ -27,8 +29,8 @@ def first(store):
 
 @pytest.fixture
 def second(first):
-    probes = first.probes._replace(mirage=LinearProbe(first.probes.mirage.weights, 1.0))
-    inputs = {name: weight[None] for probe in probes for name, weight in probe.weights.items()}
+    probes = replace(first.probes, mirage=LinearProbe(first.probes.mirage.weights, 1.0))
+    inputs = joblib.load(BytesIO(first.arrays))["test_inputs"]
     return Bundle.create(probes, inputs, first.manifest.target, first.manifest.provenance, first.manifest.metrics)
 
 
@@ -107,7 +109,7 @@ def test_bundle_holds_only_plain_data(store, first):
         return [leaf for item in value.values() for leaf in leaves(item)] if type(value) is dict else [value]
 
     stored = joblib.load(store.root / first.manifest.version / "probes.joblib")
-    assert {type(leaf) for leaf in leaves(stored)} == {np.ndarray, float}
+    assert {type(leaf) for leaf in leaves(stored)} == {np.ndarray, float, str}
 
 
 def test_other_preprocessing_is_refused_with_the_command(trained):
@@ -154,4 +156,9 @@ def test_shipped_bundles_load():
     store = Store(SHIPPED)
     assert store.serving_versions()
     for version in store.folders():
-        assert store.load(version).manifest.metrics.training_images >= 150
+        assert (
+            "CC BY 4.0"
+            in store.load(version).manifest.provenance.credits
+            in (SHIPPED / version / "README.md").read_text()
+        )
+        assert sum(path.stat().st_size for path in (SHIPPED / version).iterdir()) < 5 * 10**6

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from groundglass.commands import exit_on_error
+from groundglass.commands import exit_on_error, format_table
 
 _SKIPPED_SHOWN = 20
 
@@ -24,29 +24,35 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--limit", type=int, metavar="N", help="use at most N questions, taken image by image")
     parser.add_argument("--promote", action="store_true", help="serve the new bundle even if it is not clearly better")
     parser.add_argument("--labels", type=Path, metavar="FILE", help="reuse the compact labels in FILE, and add to them")
+    parser.add_argument("--labelled-only", action="store_true", help="leave out the questions that have no labels yet")
+    parser.add_argument("--credits", type=Path, metavar="FILE", help="Markdown for the model card: whose data it is")
     arguments = parser.parse_args(argv)
     if arguments.limit is not None and arguments.limit < 1:
         parser.error("--limit must be at least 1")
     with exit_on_error(interrupted="Interrupted. Run the same command to resume."):
-        _run(arguments.data, arguments.limit, arguments.promote, arguments.labels)
+        _run(arguments)
 
 
-def _run(files: list[Path], limit: int | None, promote: bool, labels: Path | None) -> None:
+def _run(arguments: argparse.Namespace) -> None:
+    from groundglass.probes.card import results_table, shares_table
     from groundglass.settings import Settings
     from training.datasets import read_dataset
-    from training.evaluation import format_metrics
     from training.pipeline import build
 
     settings = Settings()
-    dataset = read_dataset(files, limit)
+    credits = arguments.credits.read_text("utf-8-sig", "replace").strip() if arguments.credits else ""
+    dataset = read_dataset(arguments.data, arguments.limit)
     _report_skipped(dataset.skipped)
     try:
-        outcome = build(dataset, settings, promote, labels)
+        outcome = build(dataset, settings, arguments.promote, arguments.labels, arguments.labelled_only, credits)
     finally:
         _report_skipped(dataset.skipped)
 
     manifest = outcome.bundle.manifest
-    print(format_metrics(manifest.metrics))
+    metrics = manifest.metrics
+    print(f"Trained on {metrics.training_images} images, beside {metrics.held_out_images} held-out images.")
+    print("Results over five folds by image:", format_table(results_table(metrics)), sep="\n")
+    print(format_table(shares_table(metrics)))
     print(f"Published {manifest.version} in {settings.store_dir}.")
     if outcome.verdict.promote:
         print(f"It serves from the next start: {outcome.verdict.reason}.")

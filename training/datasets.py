@@ -6,24 +6,35 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, JsonValue, ValidationError
 
+from groundglass.answers import normalise
 from groundglass.errors import DataError, InputError
 from groundglass.images import decode_image
-from groundglass.prompts import Question
+from groundglass.prompts import Question, Style
 
 
 class _Line(BaseModel, coerce_numbers_to_str=True):
     image: str
     question: str
     options: list[str] | None = None
+    style: str | None = None
+    answer: JsonValue = None
 
 
 @dataclass(frozen=True)
 class Origin:
     file: Path
     line: int
+    answer: str | None = None
+
+    def reference(self, question: Question) -> str | None:
+        """The dataset's own answer, in the form in which replies are compared."""
+        if self.answer is None or self.answer in question.options:
+            return self.answer
+        return normalise(self.answer, question.options)
 
     def __str__(self) -> str:
         return f"{self.file}, line {self.line}"
@@ -85,14 +96,21 @@ def _read_rows(file: Path, skipped: list[str]) -> Iterator[tuple[Path, Question,
     for number, text in enumerate(lines, start=1):
         if not text.strip():
             continue
-        origin = Origin(file, number)
         try:
             line = _parse_line(text)
-            question = Question.parse(line.question, line.options or ())
+            style = cast(Style, (line.style or "").strip().lower() or "short")
+            question = Question.parse(line.question, line.options or (), style)
         except InputError as error:
-            skipped.append(f"{origin}: {error}")
+            skipped.append(f"{Origin(file, number)}: {error}")
         else:
+            origin = Origin(file, number, _as_text(line.answer))
             yield file.parent / line.image.strip().replace("\\", "/"), question, origin
+
+
+def _as_text(answer: JsonValue) -> str | None:
+    if isinstance(answer, bool):
+        return "yes" if answer else "no"
+    return str(answer).strip() or None if isinstance(answer, str | int | float) else None
 
 
 def _parse_line(text: str) -> _Line:

@@ -1,125 +1,146 @@
-"""Measures probes on held-out images. Intervals resample images, because an image's rows are not independent."""
+"""Measures the whole fitting procedure by nested validation: every row is scored by probes that never saw its image."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
+from tqdm import tqdm
 
-from groundglass.commands import format_figure, format_table
-from groundglass.probes.bundle import Metrics, Result
-from groundglass.probes.features import OUTPUT_STATISTICS
+from groundglass.errors import DataError
 from groundglass.probes.linear import Probes, Scores
-from training.table import SPARSE, Table
+from groundglass.probes.metrics import (
+    ALL,
+    FREE,
+    HELD_OUT,
+    MEAN,
+    OUTPUT_STATISTIC,
+    PAPER,
+    TEXT_ONLY,
+    Figure,
+    Metrics,
+    Result,
+    Rival,
+    Share,
+)
+from training.measures import auroc, calibration_error, interval, resample_by_image
+from training.rivals import best_statistic, rival_logits
+from training.table import CONTENT_FREE, FOLDS, SPARSE, Column, Rows, Table
 
-RESAMPLES = 1000
-CALIBRATION_BINS = 10
-
-Column = NDArray[np.floating]
-
-
-def auroc(labels: Column, scores: Column) -> float:
-    """Rows labelled NaN are left out. NaN if a single class remains."""
-    known = ~np.isnan(labels)
-    positive = labels[known] == 1
-    positives, negatives = int(positive.sum()), int((~positive).sum())
-    if not positives or not negatives:
-        return np.nan
-    return float((rankdata(scores[known])[positive].mean() - (positives + 1) / 2) / negatives)
-
-
-def calibration_error(labels: Column, probabilities: Column) -> float:
-    bins = np.minimum((probabilities * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
-    return float(np.abs(np.bincount(bins, labels - probabilities)).sum() / len(labels))
-
-
-def resample_by_image(images: NDArray[np.str_]) -> Iterator[NDArray[np.intp]]:
-    _, index = np.unique(images, return_inverse=True)
-    count = index.max() + 1
-    rng = np.random.default_rng(0)
-    for _ in range(RESAMPLES):
-        times_drawn = np.bincount(rng.integers(count, size=count), minlength=count)
-        yield np.repeat(np.arange(len(images)), times_drawn[index])
+# A file with fewer rows, or fewer of one class, is listed, but would only add noise to the mean.
+MIN_ROWS_IN_MEAN, MIN_CLASS_IN_MEAN = 50, 10
 
 
-def interval(values: list[float]) -> tuple[float, float] | None:
-    """The central 95%, or None if no resample had both classes."""
-    if np.isnan(values).all():
-        return None
-    low, high = np.nanpercentile(values, [2.5, 97.5])
-    return float(low), float(high)
+@dataclass(frozen=True)
+class Validated:
+    """A table, and what the probes and their rivals said of each row."""
+
+    table: Table
+    predicted: dict[str, Column]
 
 
-def content_free_flagged(probes: Probes, table: Table) -> float:
-    empty = table[table.labels["content_free"] == 1]
-    return float((probes.score(empty.features).mirage > 0.5).mean())
+def cross_validate(table: Table, fit: Callable[[Table], Probes]) -> tuple[Probes, Validated]:
+    """Returns the probes of fold 0 too: they are the ones to ship, since every build holds those images out."""
+    fitted = {0: fit(table.split()[0])}
+    for fold in tqdm(range(1, FOLDS), "Validating", total=FOLDS, initial=1, unit="fold"):
+        # With very little data, one fold can hold too much of a rare class. Its rows are then left out.
+        with suppress(DataError):
+            fitted[fold] = fit(table[~table.in_fold(fold)])
+    folds = {fold: rows for fold in fitted if (rows := table.in_fold(fold)).any()}
+    parts = [dict(_predict(fitted[fold], table[~rows], table[rows])) for fold, rows in folds.items()]
+    tested = table[np.concatenate([np.flatnonzero(rows) for rows in folds.values()])]
+    return fitted[0], Validated(tested, {name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
 
-def evaluate(probes: Probes, training: Table, held_out: Table) -> Metrics:
-    results = []
-    for score in Scores._fields:
-        rows, known = held_out.labelled(score), training.labelled(score)
-        sources = sorted(set(rows.sources))
-        if sources:
-            results.append(_result(probes, score, "all", rows, known))
-        for source in sources if len(sources) > 1 else ():
-            results.append(_result(probes, score, source, rows[rows.sources == source], known[known.sources == source]))
-    sparse = held_out[held_out.sources == SPARSE]
+def _predict(probes: Probes, training: Table, test: Table) -> Iterator[tuple[str, Column]]:
+    for score, predicted in probes.score(test.features)._asdict().items():
+        yield score, predicted
+        yield from ((f"{score} {name}", logits) for name, logits in rival_logits(score, training, test))
+    yield "content_free", probes.content_free.logit(test.features)
+    yield "unfamiliar", np.any(list(probes.familiarity.departures(test.features).values()), axis=0).astype(float)
+
+
+def summarise(validated: Validated) -> Metrics:
+    table = validated.table
+    resamples = list(resample_by_image(table.images))
+    training, held_out = table.split()
     return Metrics(
         training_images=len(set(training.images)),
         held_out_images=len(set(held_out.images)),
-        results=results,
-        undecided_share=float(np.isnan(held_out.labelled("consistency").labels["mirage"]).mean()),
-        content_free_flagged=content_free_flagged(probes, held_out),
-        sparse_taken_for_content_free=float((probes.content_free.logit(sparse.features) > 0).mean()),
+        results=[result for score in Scores._fields for result in _results(validated, score, resamples)],
+        shares=[_share(*each, resamples) for each in _shares(validated)],
     )
 
 
-def _result(probes: Probes, score: str, data: str, rows: Table, training: Table) -> Result:
-    labels, predicted = rows.labels[score], getattr(probes.score(rows.features), score)
-    statistic, sign = _best_statistic(training, score)
-    ours, rival = auroc(labels, predicted), auroc(labels, sign * rows.features[statistic][:, 0])
-    return Result(
-        score=score,
-        data=data,
-        rows=len(rows),
-        positive_share=float(labels.mean()),
-        auroc=None if np.isnan(ours) else ours,
-        auroc_interval=interval([auroc(labels[drawn], predicted[drawn]) for drawn in resample_by_image(rows.images)]),
-        output_statistic=statistic,
-        output_statistic_auroc=None if np.isnan(rival) else rival,
-        calibration_error=calibration_error(labels, predicted),
-    )
-
-
-def _best_statistic(training: Table, score: str) -> tuple[str, int]:
-    """The single output statistic, and its direction, that ranks the training rows best."""
-    signed = [(name, sign) for name in OUTPUT_STATISTICS for sign in (1, -1)]
-    aurocs = [auroc(training.labels[score], sign * training.features[name][:, 0]) for name, sign in signed]
-    return signed[np.nan_to_num(aurocs).argmax()]
-
-
-def format_metrics(metrics: Metrics) -> str:
-    rows = [["score", "data", "rows", "positive", "AUROC", "95% interval", "output statistic", "calibration error"]]
-    for result in metrics.results:
-        rows.append(
-            [
-                result.score,
-                result.data,
-                str(result.rows),
-                f"{result.positive_share:.0%}",
-                format_figure(result.auroc),
-                " to ".join(map(format_figure, result.auroc_interval or [None])),
-                format_figure(result.output_statistic_auroc),
-                f"{result.calibration_error:.3f}",
-            ]
+def _results(validated: Validated, score: str, resamples: Sequence[NDArray[np.intp]]) -> Iterator[Result]:
+    table, labels = validated.table, validated.table.labels[score]
+    known, free = table.has(score), table.where("is_free")
+    files = {str(name): known & ~free & (table.sources == name) for name in np.unique(table.sources[known & ~free])}
+    sets = {ALL: known, HELD_OUT: known & table.in_fold(0)} | files | {FREE: known & free}
+    aurocs = {name: _aurocs(validated, score, rows, resamples) for name, rows in sets.items() if rows.any()}
+    large = [
+        name
+        for name, rows in files.items()
+        if rows.sum() >= MIN_ROWS_IN_MEAN and min(labels[rows].sum(), (1 - labels[rows]).sum()) >= MIN_CLASS_IN_MEAN
+    ]
+    if len(large) > 1:
+        sets[MEAN] = np.any([files[name] for name in large], axis=0)
+        aurocs[MEAN] = {method: np.mean([aurocs[name][method] for name in large], axis=0) for method in aurocs[ALL]}
+    for name, by_method in aurocs.items():
+        rows, ours = sets[name], by_method.pop(score)
+        yield Result(
+            score=score,
+            data=name,
+            files=large if name == MEAN else [],
+            rows=int(rows.sum()),
+            positive_share=float(labels[rows].mean()),
+            auroc=_figure(ours),
+            calibration_error=calibration_error(labels[rows], validated.predicted[score][rows]),
+            rivals={
+                rival: Rival(auroc=_figure(theirs).value, lead=_figure(ours - theirs))
+                for rival, theirs in by_method.items()
+            },
         )
-    return "\n".join(
-        [
-            f"Trained on {metrics.training_images} images. Results on {metrics.held_out_images} held-out images:",
-            format_table(rows),
-            f"Content-free images with a mirage score over 0.5: {metrics.content_free_flagged:.0%}",
-            f"Sparse drawings taken for content-free: {metrics.sparse_taken_for_content_free:.0%}",
-            f"Answers that the mirage label leaves undecided: {metrics.undecided_share:.0%}",
-        ]
-    )
+
+
+def _aurocs(validated: Validated, score: str, rows: Rows, resamples: Sequence[NDArray[np.intp]]) -> dict[str, Column]:
+    """By method: the AUROC on the rows, and then on each resample of them."""
+    labels, statistic = validated.table.labels[score], np.zeros(len(rows))
+    statistic[rows] = best_statistic(score, validated.table[rows])
+    methods = {score: validated.predicted[score], OUTPUT_STATISTIC: statistic}
+    methods |= {name: validated.predicted[f"{score} {name}"] for name in (PAPER, TEXT_ONLY)}
+    draws = [np.flatnonzero(rows), *(drawn[rows[drawn]] for drawn in resamples)]
+    return {name: np.array([auroc(labels[at], column[at]) for at in draws]) for name, column in methods.items()}
+
+
+def _shares(validated: Validated) -> Iterator[tuple[str, Rows, Rows]]:
+    """What each is of, the rows that it counts, and those among them for which it holds."""
+    table, predicted = validated.table, validated.predicted
+    real, free, judged = table.has("consistency"), table.where("is_free"), table.has("correct")
+    mirage, steady, correct = predicted["mirage"] > 0.5, predicted["consistency"] >= 0.5, table.labels["correct"] == 1
+    correct_no = correct & table.where("says_no")
+    yield "Content-free images with a mirage score over 0.5", table.sources == CONTENT_FREE, mirage
+    yield "Sparse drawings taken for content-free", table.sources == SPARSE, predicted["content_free"] > 0
+    yield "Real requests marked out of distribution", real, predicted["unfamiliar"] == 1
+    yield "Short answers that the mirage label leaves undecided", real & ~free, ~table.has("mirage")
+    yield "Free answers that the mirage label leaves undecided", real & free, ~table.has("mirage")
+    yield 'Correct "No" answers that the label calls mirages', correct_no, table.labels["mirage"] == 1
+    yield 'Correct "No" answers with a mirage score over 0.5', correct_no, mirage
+    yield "Accuracy with a consistency probability under 0.5", judged & ~steady, correct
+    yield "Accuracy with a consistency probability of 0.5 or more", judged & steady, correct
+    yield "Accuracy with a mirage score over 0.5", judged & mirage, correct
+    yield "Accuracy with a mirage score of 0.5 or less", judged & ~mirage, correct
+    yield "Accuracy when either score flags the answer", judged & (mirage | ~steady), correct
+    yield "Accuracy when neither does", judged & ~mirage & steady, correct
+
+
+def _share(of: str, rows: Rows, holds: Rows, resamples: Sequence[NDArray[np.intp]]) -> Share:
+    draws = [np.flatnonzero(rows), *(drawn[rows[drawn]] for drawn in resamples)]
+    figure = _figure(np.array([holds[at].mean() if len(at) else np.nan for at in draws]))
+    return Share(of=of, rows=int(rows.sum()), value=figure.value, interval=figure.interval)
+
+
+def _figure(values: Column) -> Figure:
+    """From the value on the rows themselves, followed by those on the resamples."""
+    return Figure(value=None if np.isnan(values[0]) else float(values[0]), interval=interval(values[1:]))

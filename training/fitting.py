@@ -1,27 +1,22 @@
-"""Fits the probes. Every choice is made by cross-validation over training images."""
+"""Fits the probes. Every choice is made on training images, by leaving images out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedGroupKFold
-from threadpoolctl import threadpool_limits
 
 from groundglass.engine.sites import Pooling
 from groundglass.errors import DataError
 from groundglass.probes.features import OUTPUT_STATISTICS, Features
 from groundglass.probes.linear import LinearProbe, Probes
+from training.familiarity import fit_familiarity
 from training.labelling import stored_sites
-from training.table import CONTENT_FREE, SPARSE, Table
+from training.ridge import Regression, as_probe, regress, standardise
+from training.table import FOLDS, Column, Table
 
-FOLDS = 5
 CANDIDATE_LAYERS = 8
 ENSEMBLE_SIZE = 4
-INVERSE_PENALTIES = (1e-4, 1e-3, 1e-2)
-# The few output statistics are penalised as if by this C, however hard the many hidden features are.
-STATISTICS_INVERSE_PENALTY = 1.0
+STACKED_SCALE = 3
 
 _CLASSES = {
     "consistency": {
@@ -35,13 +30,6 @@ _CLASSES = {
 }
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    probe: LinearProbe
-    validation_logits: NDArray[np.float64]
-    loss: float
-
-
 def candidate_features(layers: int) -> list[str]:
     """The output statistics, and the residual stream at evenly spaced layers."""
     chosen = np.unique(np.linspace(layers - 1, 0, CANDIDATE_LAYERS, endpoint=False).round().astype(int)).tolist()
@@ -53,69 +41,67 @@ def fit_probes(training: Table, names: Sequence[str]) -> Probes:
     statistics = [name for name in names if name in OUTPUT_STATISTICS]
     of_image = [name for name in names if name.endswith(Pooling.IMAGE_MEAN)]
     of_text = [name for name in names if name not in statistics + of_image]
+    of_prompt = [name for name in of_text if name.endswith(Pooling.LAST_PROMPT)]
 
-    # An image's states are the same under every question, so one row of each image is enough.
-    drawn = np.where(np.isin(training.sources, (CONTENT_FREE, SPARSE)), training.sources, "")
-    _, first = np.unique(np.c_[training.images, drawn], axis=0, return_index=True)
-    per_image = training[np.isin(np.arange(len(training)), first)]
-    return Probes(
-        consistency=fit_probe(training, "consistency", of_text, statistics),
-        mirage=fit_probe(training, "mirage", of_text, statistics),
-        content_free=fit_probe(per_image, "content_free", of_image),
-    )
+    real, per_image = training.labelled("consistency"), training.one_row_per_image()
+    scores = fit_stacked(real, _soft_targets(real.labels), of_text, statistics)
+    empty = fit_stacked(per_image, {"content_free": {"empty": per_image.labels["content_free"]}}, of_image)
+    # Early layers still describe the input, rather than the answer.
+    early = len(of_image) // 5
+    return Probes(**scores, **empty, familiarity=fit_familiarity(real, of_image[early], of_prompt[early]))
 
 
-# The matrices are small: more threads only wait for each other, and took five times as long.
-@threadpool_limits.wrap(limits=1)
-def fit_probe(table: Table, label: str, hidden: Sequence[str], statistics: Sequence[str] = ()) -> LinearProbe:
-    """Fit one probe per hidden site beside the statistics, average the best few, and calibrate."""
-    table = table.labelled(label)
-    y = table.labels[label]
-    folds = list(StratifiedGroupKFold(FOLDS, shuffle=True, random_state=0).split(y, y, table.images))
-    candidates = [_best_for_site(table.features, y, folds, site, statistics) for site in hidden]
-    best = sorted(candidates, key=lambda candidate: candidate.loss)[:ENSEMBLE_SIZE]
+def _soft_targets(labels: dict[str, Column]) -> dict[str, dict[str, Column]]:
+    """The measurements behind each label: a row teaches far more through them than through one bit."""
+    own, least, blind = labels["log_odds"], labels["least_log_odds"], labels["blind_log_odds"]
+    return {
+        "consistency": {"least": np.tanh(least / 2)},
+        "mirage": {
+            "blind": np.tanh(blind / 3),
+            "evidence": np.tanh((own - blind - 1) / 2),
+            "label": np.nan_to_num(labels["mirage"], nan=0.5),
+        },
+    }
 
-    logits = np.mean([candidate.validation_logits for candidate in best], axis=0)
-    platt = LogisticRegression().fit(logits[:, None], y)
-    share = float(platt.coef_[0, 0]) / len(best)
+
+def fit_stacked(
+    table: Table, targets: dict[str, dict[str, Column]], sites: Sequence[str], statistics: Sequence[str] = ()
+) -> dict[str, LinearProbe]:
+    """For each label: predict its targets from each site, average the best few, and weigh those and the statistics.
+
+    The weighing is a logistic regression on predictions for images that were left out, so it also calibrates.
+    """
+    known = {name: table.features[name] for name in statistics}
+    flat = {name: column for own in targets.values() for name, column in own.items()}
+    by_site = [regress({site: table.features[site]}, known, flat, table.images) for site in sites]
+    probes = {}
+    for label, own in targets.items():
+        best = sorted(by_site, key=lambda fits: sum(fits[name].error for name in own))[:ENSEMBLE_SIZE]
+        probes[label] = _weigh(table.labels[label], known, {name: [fits[name] for fits in best] for name in own})
+    return probes
+
+
+def _weigh(y: Column, statistics: Features, ensembles: dict[str, list[Regression]]) -> LinearProbe:
+    means = {name: np.mean([fit.predictions for fit in fits], axis=0)[:, None] for name, fits in ensembles.items()}
+    x, mean, scale = standardise(statistics | means)
+    # The predictions keep their own spread: one that its penalty shrank to nothing must not be blown up again.
+    own = slice(len(statistics), None)
+    x[:, own], scale[own] = STACKED_SCALE * (np.hstack(list(means.values())) - mean[own]), STACKED_SCALE
+    model = LogisticRegression(max_iter=1000).fit(x[~np.isnan(y)], y[~np.isnan(y)])
+    top = as_probe(statistics | means, model.coef_[0] * scale, mean, model.intercept_[0])
+    direct = LinearProbe({name: top.weights[name] for name in statistics}, top.bias)
+    stacked = [(float(top.weights[name][0]) / len(fits), fit.probe) for name, fits in ensembles.items() for fit in fits]
+    return _sum([(1, direct), *stacked])
+
+
+def _sum(terms: Iterable[tuple[float, LinearProbe]]) -> LinearProbe:
     weights: Features = {}
-    for candidate in best:
-        for name, weight in candidate.probe.weights.items():
-            weights[name] = weights.get(name, 0) + share * weight
-    return LinearProbe(weights, float(platt.intercept_[0]) + share * sum(candidate.probe.bias for candidate in best))
-
-
-def _best_for_site(
-    features: Features,
-    y: NDArray[np.float64],
-    folds: list[tuple[NDArray[np.intp], NDArray[np.intp]]],
-    site: str,
-    statistics: Sequence[str],
-) -> _Candidate:
-    def take(rows: NDArray[np.intp] | slice) -> Features:
-        return {name: features[name][rows] for name in (site, *statistics)}
-
-    logits = np.empty((len(INVERSE_PENALTIES), len(y)))
-    for train, validation in folds:
-        for index, inverse_penalty in enumerate(INVERSE_PENALTIES):
-            logits[index, validation] = _logistic(take(train), y[train], inverse_penalty).logit(take(validation))
-    losses = np.logaddexp(0, (1 - 2 * y) * logits).mean(axis=1)
-    index = int(losses.argmin())
-    return _Candidate(_logistic(take(slice(None)), y, INVERSE_PENALTIES[index]), logits[index], losses[index])
-
-
-def _logistic(features: Features, y: NDArray[np.float64], inverse_penalty: float) -> LinearProbe:
-    """L2 logistic regression on standardised features, returned as weights for the raw ones."""
-    widths = [matrix.shape[1] for matrix in features.values()]
-    x = np.hstack(list(features.values()))
-    mean, spread = x.mean(axis=0), x.std(axis=0)
-    # Scaling a feature by the root of its C is the same as giving it that C.
-    own = [STATISTICS_INVERSE_PENALTY if name in OUTPUT_STATISTICS else inverse_penalty for name in features]
-    scale = np.sqrt(np.repeat(own, widths), dtype=np.float32) / np.where(spread > 1e-6, spread, np.inf)
-    model = LogisticRegression(max_iter=1000).fit((x - mean) * scale, y)
-    weights = (model.coef_[0] * scale).astype(np.float32)
-    bias = float(model.intercept_[0] - mean @ weights.astype(np.float64))
-    return LinearProbe(dict(zip(features, np.split(weights, np.cumsum(widths)[:-1]), strict=True)), bias)
+    bias = 0.0
+    for factor, probe in terms:
+        bias += factor * probe.bias
+        for name, weight in probe.weights.items():
+            weights[name] = weights.get(name, 0) + factor * weight
+    return LinearProbe(weights, bias)
 
 
 def _require_both_classes(training: Table) -> None:

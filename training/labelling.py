@@ -10,6 +10,7 @@ from groundglass.images import Picture, decode_image
 from groundglass.images.perturbations import Strengths
 from groundglass.labeller import Labeller
 from groundglass.labels import Observation
+from groundglass.meaning import Judge
 from groundglass.probes.features import Features, extract_features
 from groundglass.prompts import Question
 from training.archive import Archive
@@ -24,7 +25,19 @@ def stored_sites(layers: int) -> list[Site]:
 
 
 def make_labeller(engine: Engine) -> Labeller:
-    return Labeller(engine, stored_sites(engine.layers), Strengths())
+    return Labeller(engine, stored_sites(engine.layers), Strengths(), Judge(engine.settings.judge_model))
+
+
+def keep_labelled(dataset: Dataset, shards: Shards, archive: Archive | None) -> None:
+    """Drop the questions that neither an earlier run nor the archive has labels for."""
+    for group in dataset.groups:
+        stored = {record.question for record, _ in shards.read(group.digest) if isinstance(record, Observation)}
+        group.questions = {
+            question: origin
+            for question, origin in group.questions.items()
+            if question in stored or (archive and archive.get(group.digest, question))
+        }
+    dataset.groups = [group for group in dataset.groups if group.questions]
 
 
 def label_dataset(dataset: Dataset, labeller: Labeller, shards: Shards, archive: Archive | None = None) -> None:
@@ -61,12 +74,15 @@ def _label_image(
 ) -> list[tuple[Record, Features]]:
     picture = decode_image(group.path)
     view = labeller.engine.view(picture.pixels)
-    usable = []
+    usable, refused = [], set()
     for question, origin in group.questions.items():
         try:
-            labeller.engine.ask(view, question)
+            labeller.ask(view, question)
         except InputError as error:
-            skipped.append(f"{origin}: {error}")
+            # A free question that stems from a row fails with it.
+            if origin not in refused:
+                skipped.append(f"{origin}: {error}")
+            refused.add(origin)
         else:
             usable.append(question)
     observed = _observe(picture, [question for question in usable if question in missing], labeller, archive)

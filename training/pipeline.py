@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from groundglass.engine.engine import Engine
 from groundglass.errors import DataError
@@ -15,9 +16,10 @@ from groundglass.probes.target import Target
 from groundglass.settings import Settings
 from training.archive import Archive
 from training.datasets import Dataset
-from training.evaluation import evaluate
+from training.evaluation import cross_validate, summarise
 from training.fitting import candidate_features, fit_probes
-from training.labelling import label_dataset, make_labeller
+from training.free_questions import add_free_questions
+from training.labelling import keep_labelled, label_dataset, make_labeller
 from training.promotion import Verdict, compare
 from training.shards import Shards
 from training.table import Table, is_held_out, load_table
@@ -32,7 +34,14 @@ class Outcome:
     verdict: Verdict
 
 
-def build(dataset: Dataset, settings: Settings, promote: bool = False, labels: Path | None = None) -> Outcome:
+def build(
+    dataset: Dataset,
+    settings: Settings,
+    promote: bool = False,
+    labels: Path | None = None,
+    labelled_only: bool = False,
+    credits: str = "",
+) -> Outcome:
     _require_images({group.digest for group in dataset.groups})
     engine = Engine(settings)
     target, store = Target.of(engine), Store(settings.store_dir)
@@ -41,21 +50,31 @@ def build(dataset: Dataset, settings: Settings, promote: bool = False, labels: P
 
     labeller = make_labeller(engine)
     shards = Shards(settings.data_dir / "labels", labeller)
-    label_dataset(dataset, labeller, shards, Archive(labels, shards.recipe) if labels else None)
+    archive = Archive(labels, shards.recipe) if labels else None
+    for group in dataset.groups:
+        add_free_questions(group)
+    if labelled_only:
+        keep_labelled(dataset, shards, archive)
+    label_dataset(dataset, labeller, shards, archive)
 
     names = candidate_features(engine.layers)
     table = load_table(dataset, shards, sorted({*names, *(rival.probes.feature_names if rival else ())}))
     _require_images(set(table.images))
-    training, held_out = table.split()
-    probes = fit_probes(training, names)
+    # The matrices are small: more threads only wait for each other, and took five times as long.
+    with threadpool_limits(limits=1):
+        probes, validated = cross_validate(table, lambda training: fit_probes(training, names))
     provenance = Provenance(
         precision=engine.precision,
         backend=engine.backend,
+        judge=labeller.judge.name,
         perturbations=asdict(labeller.strengths),
         data=_sources(dataset, table),
+        credits=credits,
     )
-    test_inputs = _test_inputs(training, probes.feature_names)
-    bundle = Bundle.create(probes, test_inputs, target, provenance, evaluate(probes, training, held_out))
+    training, held_out = table.split()
+    bundle = Bundle.create(
+        probes, _test_inputs(training, probes.feature_names), target, provenance, summarise(validated)
+    )
     store.publish(bundle)
 
     if promote:
@@ -85,16 +104,17 @@ def _sources(dataset: Dataset, table: Table) -> list[Source]:
     files = {origin.file for group in dataset.groups for origin in group.questions.values()}
     sources = []
     for file in sorted(files):
-        images = table.images[table.sources == file.name]
-        checksum = hashlib.sha256(file.read_bytes()).hexdigest()
-        sources.append(Source(file=file.name, sha256=checksum, questions=len(images), images=len(set(images))))
+        rows = table[table.sources == file.name]
+        free, checksum = int(rows.where("is_free").sum()), hashlib.sha256(file.read_bytes()).hexdigest()
+        counts = {"questions": len(rows) - free, "free_questions": free, "images": len(set(rows.images))}
+        sources.append(Source(file=file.name, sha256=checksum, **counts))
     return sources
 
 
 def _test_inputs(training: Table, names: list[str]) -> Features:
     """Drawn around the real images' mean: typical enough not to saturate a score, yet nobody's data."""
     rng = np.random.default_rng(0)
-    real = ~np.isnan(training.labels["consistency"])
+    real = training.has("consistency")
     inputs = {}
     for name in names:
         matrix = training.features[name][real]

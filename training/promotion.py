@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from groundglass.probes.linear import Probes, Scores
-from training.evaluation import auroc, content_free_flagged, interval, resample_by_image
+from training.measures import auroc, interval, resample_by_image
 from training.table import Table
 
 # A bootstrap over fewer images gives intervals that are far too narrow.
@@ -21,7 +21,8 @@ def compare(new: Probes, serving: Probes, held_out: Table) -> Verdict:
     """Clearly better: the paired interval of the mean AUROC gain is above zero, and nothing is clearly worse."""
     if (images := len(set(held_out.images))) < MIN_HELD_OUT_IMAGES:
         return Verdict(False, f"a comparison takes {MIN_HELD_OUT_IMAGES} held-out images, and there are {images}")
-    if content_free_flagged(new, held_out) < content_free_flagged(serving, held_out):
+    empty = held_out[held_out.labels["content_free"] == 1].features
+    if (new.score(empty).mirage > 0.5).sum() < (serving.score(empty).mirage > 0.5).sum():
         return Verdict(False, "it flags fewer content-free images")
 
     resamples = list(resample_by_image(held_out.images))

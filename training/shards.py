@@ -16,11 +16,10 @@ from groundglass.errors import DataError
 from groundglass.files import write_atomically
 from groundglass.images.drawn import CONTENT_FREE_KINDS
 from groundglass.images.perturbations import PERTURBATIONS
-from groundglass.labeller import Labeller
+from groundglass.labeller import LABELLED_TOKENS, Labeller
 from groundglass.labels import Observation
 from groundglass.probes.features import Features
 from groundglass.probes.target import Target
-from groundglass.prompts import DEFAULT_MAX_TOKENS
 
 LABEL_FORMAT = 1
 
@@ -80,7 +79,8 @@ def _recipe(labeller: Labeller) -> dict[str, object]:
         "format": LABEL_FORMAT,
         "precision": engine.precision,
         "backend": engine.backend,
-        "max_tokens": DEFAULT_MAX_TOKENS,
+        "max_tokens": LABELLED_TOKENS,
+        "judge": labeller.judge.name,
         "perturbations": list(PERTURBATIONS),
         "strengths": asdict(labeller.strengths),
         "sites": [str(site) for site in labeller.sites],

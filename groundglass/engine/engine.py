@@ -25,6 +25,7 @@ class Engine:
     """Greedy generation with captured activations. Every method may be called from any thread."""
 
     def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         # A thread keeps its OpenMP pool for life, and a second pool makes the engine's sleep between operations.
         self.family, self.checkpoint = in_daemon_thread(lambda: load_family(settings)).result()
         model = self.family.model

@@ -1,7 +1,7 @@
 """A bundle: a folder with the probes' arrays and a manifest that says what they are for."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from io import BytesIO
 from pathlib import Path
@@ -13,7 +13,9 @@ from pydantic import BaseModel, JsonValue
 
 from groundglass.errors import BundleError
 from groundglass.files import write_atomically
-from groundglass.probes.linear import LinearProbe, Probes
+from groundglass.probes.card import model_card
+from groundglass.probes.linear import Probes
+from groundglass.probes.metrics import Metrics
 from groundglass.probes.target import Target
 
 if TYPE_CHECKING:
@@ -22,36 +24,15 @@ if TYPE_CHECKING:
 BUNDLE_FORMAT = 1
 MANIFEST_FILE = "manifest.json"
 ARRAYS_FILE = "probes.joblib"
+CARD_FILE = "README.md"
 
 
 class Source(BaseModel):
     file: str
     sha256: str
     questions: int
+    free_questions: int
     images: int
-
-
-class Result(BaseModel):
-    """One score on one set of held-out rows. A figure is None where the rows have a single class."""
-
-    score: str
-    data: str
-    rows: int
-    positive_share: float
-    auroc: float | None
-    auroc_interval: tuple[float, float] | None
-    output_statistic: str
-    output_statistic_auroc: float | None
-    calibration_error: float
-
-
-class Metrics(BaseModel):
-    training_images: int
-    held_out_images: int
-    results: list[Result]
-    undecided_share: float
-    content_free_flagged: float
-    sparse_taken_for_content_free: float
 
 
 class Provenance(BaseModel):
@@ -59,8 +40,10 @@ class Provenance(BaseModel):
 
     precision: str
     backend: str
+    judge: str
     perturbations: dict[str, JsonValue]
     data: list[Source]
+    credits: str
 
 
 class _Versioned(BaseModel):
@@ -72,7 +55,7 @@ class Manifest(_Versioned):
     created: datetime
     target: Target
     provenance: Provenance
-    features: dict[str, list[str]]
+    features: list[str]
     metrics: Metrics
     sha256: str
     # The scores of the test inputs, which are stored with the arrays.
@@ -100,9 +83,8 @@ class Bundle:
         cls, probes: Probes, test_inputs: "Features", target: Target, provenance: Provenance, metrics: Metrics
     ) -> "Bundle":
         # Only dicts and arrays, so that no upgrade of ours or of scikit-learn can change what loads.
-        plain = {name: {"weights": probe.weights, "bias": probe.bias} for name, probe in probes._asdict().items()}
         file = BytesIO()
-        joblib.dump({"probes": plain, "test_inputs": test_inputs}, file)
+        joblib.dump({"probes": asdict(probes), "test_inputs": test_inputs}, file)
         checksum = hashlib.sha256(file.getvalue()).hexdigest()
         created = datetime.now(UTC).replace(microsecond=0)
         manifest = Manifest(
@@ -111,7 +93,7 @@ class Bundle:
             created=created,
             target=target,
             provenance=provenance,
-            features={name: list(probe.weights) for name, probe in probes._asdict().items()},
+            features=probes.feature_names,
             metrics=metrics,
             sha256=checksum,
             test_vectors={name: scores.tolist() for name, scores in probes.score(test_inputs)._asdict().items()},
@@ -129,7 +111,7 @@ class Bundle:
         if hashlib.sha256(arrays).hexdigest() != manifest.sha256:
             raise _damaged(folder, f"the checksum of {ARRAYS_FILE} is not the manifest's")
         stored: dict[str, Any] = joblib.load(BytesIO(arrays))
-        probes = Probes(**{name: LinearProbe(**fields) for name, fields in stored["probes"].items()})
+        probes = Probes.from_plain(stored["probes"])
         for name, scores in probes.score(stored["test_inputs"])._asdict().items():
             expected = manifest.test_vectors.get(name, [])
             if len(expected) != len(scores) or not np.allclose(scores, expected, rtol=0, atol=1e-6):
@@ -138,6 +120,7 @@ class Bundle:
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / ARRAYS_FILE, self.arrays)
+        write_atomically(folder / CARD_FILE, model_card(self.manifest).encode())
         write_atomically(folder / MANIFEST_FILE, self.manifest.model_dump_json(indent=2).encode() + b"\n")
 
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from groundglass.answers import key_tokens, normalise
+from groundglass.answers import normalise
 from groundglass.engine.request import Generation
 from groundglass.engine.sites import Site
+from groundglass.key_tokens import is_prose, key_spans
 from groundglass.labels import log_odds
 from groundglass.prompts import Question
 
@@ -29,6 +30,9 @@ class _Statistics(NamedTuple):
     says_yes: bool
     says_no: bool
     has_options: bool
+    is_free: bool
+    is_prose: bool
+    log_reply_length: float
 
 
 OUTPUT_STATISTICS = tuple(f"output.{name}" for name in _Statistics._fields)
@@ -45,7 +49,7 @@ def sites_of(feature_names: Iterable[str]) -> tuple[Site, ...]:
 
 
 def _statistics(question: Question, generation: Generation) -> _Statistics:
-    key = generation.choices[key_tokens(generation.pieces, question.options)]
+    key = [choice for span in key_spans(question, generation.pieces) for choice in generation.choices[span]]
     least_margin = min(choice.margin for choice in key)
     answer = normalise(generation.text)
     return _Statistics(
@@ -58,4 +62,7 @@ def _statistics(question: Question, generation: Generation) -> _Statistics:
         says_yes=answer == "yes",
         says_no=answer == "no",
         has_options=bool(question.options),
+        is_free=question.style == "free",
+        is_prose=is_prose(question, generation.text),
+        log_reply_length=math.log(len(generation.choices)),
     )

@@ -1,11 +1,13 @@
 """The probes themselves: weights over named features, and the two scores that they give."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
+
+from groundglass.probes.familiarity import Familiarity, Subspace
 
 if TYPE_CHECKING:
     from groundglass.probes.features import Features
@@ -29,16 +31,28 @@ class Scores(NamedTuple):
     mirage: NDArray[np.float64]
 
 
-class Probes(NamedTuple):
+@dataclass(frozen=True)
+class Probes:
     consistency: LinearProbe
     mirage: LinearProbe
     content_free: LinearProbe
+    familiarity: Familiarity
+
+    @classmethod
+    def from_plain(cls, stored: dict[str, Any]) -> "Probes":
+        """The inverse of `dataclasses.asdict`."""
+        known = stored["familiarity"]
+        familiarity = Familiarity(Subspace(**known["image"]), Subspace(**known["question"]), known["log_longest_reply"])
+        linear = {name: LinearProbe(**stored[name]) for name in ("consistency", "mirage", "content_free")}
+        return cls(**linear, familiarity=familiarity)
 
     @property
     def feature_names(self) -> list[str]:
-        return sorted({name for probe in self for name in probe.weights})
+        weighted = (*self.consistency.weights, *self.mirage.weights, *self.content_free.weights)
+        return sorted({*weighted, *self.familiarity.feature_names})
 
     def score(self, features: "Features") -> Scores:
-        consistency, mirage, content_free = (expit(probe.logit(features)) for probe in self)
+        linear = (self.consistency, self.mirage, self.content_free)
+        consistency, mirage, content_free = (expit(probe.logit(features)) for probe in linear)
         # An answer is a mirage if the image is empty, or else if the model did not use it.
         return Scores(consistency, content_free + (1 - content_free) * mirage)

@@ -1,0 +1,55 @@
+"""When two sentences give the same answer, by natural-language inference."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import torch
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from groundglass.answers import normalise
+from groundglass.errors import SetupError
+from groundglass.key_tokens import settles
+from groundglass.prompts import Question
+
+_MAX_QUESTION_CHARACTERS = 300
+
+
+class Judge:
+    """Loads its model on first need: short answers, and sentences that say yes or no, are compared without it."""
+
+    def __init__(self, model: str) -> None:
+        self.name = model
+
+    def paraphrases(self, question: Question, served: str, replies: Iterable[str]) -> list[str]:
+        """The replies that differ from the served one in wording only."""
+        if question.style != "free":
+            return []
+        answer = normalise(served, question.options)
+        open_cases = [
+            reply
+            for reply in dict.fromkeys(replies)
+            if normalise(reply, question.options) != answer
+            and not (settles(question, served) and settles(question, reply))
+        ]
+        return [reply for reply in open_cases if self._same(question, served, reply)]
+
+    @torch.inference_mode()
+    def _same(self, question: Question, first: str, second: str) -> bool:
+        """One follows from the other, so it may add detail, and neither contradicts the other."""
+        tokenizer, model = self._loaded
+        texts = [f"{question.text[-_MAX_QUESTION_CHARACTERS:]} {reply}" for reply in (first, second)]
+        logits = model(**tokenizer(texts, texts[::-1], padding=True, truncation=True, return_tensors="pt")).logits
+        relations = {model.config.id2label[index].lower() for index in logits.argmax(dim=1).tolist()}
+        return "entailment" in relations and "contradiction" not in relations
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(self.name, split_special_tokens=True)
+            model = AutoModelForSequenceClassification.from_pretrained(self.name, use_safetensors=True, dtype="float32")
+        except (OSError, ValueError) as error:
+            raise SetupError(f"Cannot load {self.name}, which compares sentences: {error}") from error
+        if not {"entailment", "contradiction"} <= {label.lower() for label in model.config.id2label.values()}:
+            raise SetupError(f"GROUNDGLASS_JUDGE_MODEL: {self.name} has no entailment and contradiction labels.")
+        return tokenizer, model.eval()

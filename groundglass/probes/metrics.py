@@ -1,0 +1,44 @@
+"""How a bundle measured, as its manifest records it. A figure is None where the rows cannot give one."""
+
+from pydantic import BaseModel
+
+ALL, MEAN, FREE, HELD_OUT = "all", "mean of files", "free", "held out"
+OUTPUT_STATISTIC, PAPER, TEXT_ONLY = "output statistic", "paper's probe", "text only"
+
+
+class Figure(BaseModel):
+    value: float | None
+    # The central 95% over resamples of images.
+    interval: tuple[float, float] | None
+
+
+class Rival(BaseModel):
+    auroc: float | None
+    # The probe's AUROC less the rival's, on the same resamples.
+    lead: Figure
+
+
+class Result(BaseModel):
+    """One score on one set of rows."""
+
+    score: str
+    data: str
+    # Those that a mean is over.
+    files: list[str]
+    rows: int
+    positive_share: float
+    auroc: Figure
+    calibration_error: float
+    rivals: dict[str, Rival]
+
+
+class Share(Figure):
+    of: str
+    rows: int
+
+
+class Metrics(BaseModel):
+    training_images: int
+    held_out_images: int
+    results: list[Result]
+    shares: list[Share]

@@ -1,0 +1,40 @@
+"""Fits the test for requests that are unlike the training data."""
+
+from dataclasses import replace
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from groundglass.probes.familiarity import REPLY_LENGTH, Familiarity, Subspace
+from training.table import Table
+
+DIRECTIONS = 16
+# Of the images, and of the questions, that come from the same source as the training data.
+FALSE_ALARMS = 0.01
+
+
+def fit_familiarity(real: Table, of_image: str, of_question: str) -> Familiarity:
+    return Familiarity(
+        _with_limit(real.one_row_per_image(), of_image),
+        _with_limit(real, of_question),
+        float(real.features[REPLY_LENGTH].max()),
+    )
+
+
+def _with_limit(table: Table, feature: str) -> Subspace:
+    """The limit comes from images that the directions were not fitted on, as a request's will be."""
+    distances = np.empty(len(table))
+    for validation in table.validation_folds():
+        rows = {feature: table.features[feature][validation]}
+        distances[validation] = _subspace(table.features[feature][~validation], feature).distance(rows)
+    limit = float(np.quantile(distances, 1 - FALSE_ALARMS, method="higher"))
+    return replace(_subspace(table.features[feature], feature), limit=limit)
+
+
+def _subspace(x: np.ndarray, feature: str) -> Subspace:
+    mean, spread = x.mean(axis=0), x.std(axis=0)
+    scale = (1 / np.where(spread > 1e-6, spread, np.inf)).astype(np.float32)
+    # Some must be left over to measure.
+    count = min(DIRECTIONS, min(x.shape) // 2)
+    *_, directions = randomized_svd((x - mean) * scale, count, random_state=0)
+    return Subspace(feature, mean, scale, directions, np.inf)
