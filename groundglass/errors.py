@@ -1,22 +1,36 @@
 """Every error that Groundglass raises on purpose. The message names the cause."""
 
-from typing import TYPE_CHECKING, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
 
+def describe_faults(faults: Sequence[Mapping[str, Any]]) -> str:
+    """Names each field and its fault, but never its value, which may be a whole image."""
+    causes = {"extra_forbidden": "This is not supported"}
+    return "; ".join(f"{_field(fault)}: {causes.get(fault['type'], fault['msg'])}" for fault in faults[:10])
+
+
+def _field(fault: Mapping[str, Any]) -> str:
+    return ".".join(map(str, fault["loc"]))[:200]
+
+
 class GroundglassError(Exception):
     """Base of all Groundglass errors."""
-
-    @classmethod
-    def from_validation(cls, error: "ValidationError") -> Self:
-        """Names each field and its fault, but never its value, which may be a whole image."""
-        return cls("; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:10]))
 
 
 class InputError(GroundglassError):
     """The image or the text of a request cannot be used."""
+
+    field: str | None = None
+
+    @classmethod
+    def from_validation(cls, error: "ValidationError") -> Self:
+        refusal = cls(describe_faults(error.errors()))
+        refusal.field = _field(error.errors()[0])
+        return refusal
 
 
 class TooLargeError(InputError):
@@ -33,3 +47,7 @@ class BundleError(GroundglassError):
 
 class DataError(GroundglassError):
     """Training data cannot be read, or is not enough to fit probes on."""
+
+
+class UnavailableError(GroundglassError):
+    """Records cannot be stored or read at the moment."""

@@ -36,12 +36,24 @@ class Question:
             raise TooLargeError(f"The question and options are over the limit of {MAX_CHARACTERS:,} characters.")
         if len(options) == 1 or len(options) > len(ascii_uppercase):
             raise InputError(f"Give 2 to {len(ascii_uppercase)} options or none, not {len(options)}.")
-        question = cls(_clean(text), tuple(" ".join(_clean(option).split()) for option in options), style)
+        question = cls(clean(text), tuple(" ".join(clean(option).split()) for option in options), style)
         if not question.text:
             raise InputError("The question is empty.")
         if "" in question.options:
             raise InputError(f"Option {question.options.index('') + 1} is empty.")
         return question
+
+    @classmethod
+    def from_prompt(cls, prompt: str) -> "Question":
+        """The inverse of `prompt`, so that a chat message is scored as the same text sent to `/predict` is."""
+        short = prompt.endswith((f"\n{SHORT_SUFFIX}", f"\n{LETTER_SUFFIX}"))
+        text, marker, rest = (prompt.rpartition("\n")[0] if short else prompt).rpartition("\nA. ")
+        options = tuple(line[3:] for line in (marker + rest).split("\n")[1:])
+        candidates = (
+            [cls(text, options, "short" if short else "free")] if 1 < len(options) <= len(ascii_uppercase) else []
+        )
+        candidates.append(cls(text + marker + rest))
+        return next((question for question in candidates if question.prompt == prompt), cls(prompt, style="free"))
 
     @property
     def prompt(self) -> str:
@@ -56,5 +68,5 @@ class Question:
         return "" if self.style == "free" else ":" if self.options else "."
 
 
-def _clean(text: str) -> str:
+def clean(text: str) -> str:
     return unicodedata.normalize("NFC", text.translate(_INVISIBLE).replace("\r\n", "\n")).strip()

@@ -4,7 +4,16 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from platformdirs import user_data_path
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from groundglass.errors import SetupError
@@ -31,6 +40,16 @@ class Settings(BaseSettings):
     max_queue: PositiveInt = 64
     timeout_seconds: PositiveFloat = 300
     image_cache_mb: NonNegativeInt = 256
+    database_url: SecretStr | None = None
+    records: Literal["scores", "text", "images"] = "text"
+    retention_days: float = Field(30, gt=0, le=36_500)
+    spool_mb: NonNegativeFloat = 256
+    redis_url: SecretStr | None = None
+    result_cache_seconds: NonNegativeInt = 3600
+    rate_limit: NonNegativeInt = 0
+    api_keys: SecretStr = SecretStr("")
+    admin_keys: SecretStr = SecretStr("")
+    image_hosts: str = ""
     data_dir: Folder = Field(default_factory=lambda: user_data_path("groundglass"))
     model_store: Folder | None = None
 
@@ -44,3 +63,7 @@ class Settings(BaseSettings):
     @property
     def store_dir(self) -> Path:
         return self.model_store or self.data_dir / "models"
+
+    @property
+    def records_dir(self) -> Path:
+        return self.data_dir / "records"

@@ -8,8 +8,8 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def in_daemon_thread(work: Callable[[], T]) -> Future[T]:
-    future: Future[T] = Future()
+def in_daemon_thread(work: Callable[[], T], into: Future[T] | None = None) -> Future[T]:
+    future = into or Future()
     # So that one waiter who gives up cannot cancel it for the others.
     future.set_running_or_notify_cancel()
 

@@ -13,26 +13,29 @@ T = TypeVar("T")
 RETRY_AFTER_SECONDS = 2
 
 
+class QueueFull(HTTPException):
+    pass
+
+
 class Admission:
     def __init__(self, max_requests: int, timeout_seconds: float) -> None:
         self._max_requests = max_requests
         self._timeout_seconds = timeout_seconds
-        self._held = 0
+        self.held = 0
 
     @asynccontextmanager
     async def admit(self) -> AsyncIterator[None]:
-        """Enter before reading the body, so that a refused request costs no memory."""
-        if self._held >= self._max_requests:
+        if self.held >= self._max_requests:
             detail = f"The queue is full: it holds {self._max_requests} requests. Try again shortly."
-            raise HTTPException(429, detail, {"Retry-After": str(RETRY_AFTER_SECONDS)})
-        self._held += 1
+            raise QueueFull(429, detail, {"Retry-After": str(RETRY_AFTER_SECONDS)})
+        self.held += 1
         try:
             async with asyncio.timeout(self._timeout_seconds):
                 yield
         except TimeoutError:
             raise HTTPException(504, f"No answer within the limit of {self._timeout_seconds:g} seconds.") from None
         finally:
-            self._held -= 1
+            self.held -= 1
 
 
 async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:

@@ -92,7 +92,7 @@ def _promote(arguments: argparse.Namespace) -> None:
     from groundglass.probes.store import Store
 
     manifest = Store(groundglass.Settings().store_dir).promote(arguments.version)
-    print(f"{manifest.version} serves {manifest.target.model} from the next start.")
+    print(f"{manifest.version} serves {manifest.target.model}.")
 
 
 def _rollback(_: argparse.Namespace) -> None:
@@ -100,4 +100,4 @@ def _rollback(_: argparse.Namespace) -> None:
 
     settings = groundglass.Settings()
     manifest = Store(settings.store_dir).rollback(settings.model)
-    print(f"{manifest.version} serves {manifest.target.model} again from the next start.")
+    print(f"{manifest.version} serves {manifest.target.model} again.")

@@ -1,6 +1,7 @@
 """Listens first and loads the model meanwhile, so that a slow download does not look like a dead process."""
 
 import logging
+import math
 from concurrent.futures import Future
 
 import uvicorn
@@ -8,13 +9,26 @@ import uvicorn
 import groundglass
 from groundglass.settings import Settings
 from groundglass.threads import in_daemon_thread
+from service.access import Access
 from service.app import create_app
+from service.logs import log_as_json
+
+logger = logging.getLogger(__name__)
 
 
 def serve(settings: Settings, host: str, port: int) -> None:
-    """Run until a signal arrives. Raises whatever stopped the model or its probes from loading."""
-    loading: Future[groundglass.Monitor]
-    config = uvicorn.Config(lambda: create_app(settings, loading), host, port, factory=True)
+    """Run until a signal arrives, then finish the requests held. Raises whatever stopped the model from loading."""
+    log_as_json()
+    Access(settings).check_listener(host)
+    loading: Future[groundglass.Monitor] = Future()
+    config = uvicorn.Config(
+        create_app(settings, loading),
+        host,
+        port,
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=math.ceil(settings.timeout_seconds),
+    )
     # Before loading, so that a taken port is reported at once.
     listener = config.bind_socket()
     server = uvicorn.Server(config)
@@ -23,18 +37,10 @@ def serve(settings: Settings, host: str, port: int) -> None:
         if loaded.exception():
             server.should_exit = True
             return
-        engine, probes = loaded.result().engine, loaded.result().bundle.manifest.version
-        logging.getLogger("uvicorn.error").info(
-            "Ready: %s on %s in %s (%s), probes %s",
-            settings.model,
-            engine.device,
-            engine.precision,
-            engine.backend,
-            probes,
-        )
+        engine = loaded.result().engine
+        logger.info("Ready: %s on %s in %s (%s).", settings.model, engine.device, engine.precision, engine.backend)
 
-    loading = in_daemon_thread(lambda: groundglass.Monitor(settings))
-    loading.add_done_callback(report)
+    in_daemon_thread(lambda: groundglass.Monitor(settings), loading).add_done_callback(report)
     server.run([listener])
     if loading.done():
         loading.result()

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groundglass import InputError, Settings, SetupError
+from groundglass.conversation import Turn
 from groundglass.engine.engine import Engine
 from groundglass.engine.sites import Component, Pooling, Site
 from groundglass.prompts import Question
@@ -221,8 +222,8 @@ def test_typed_control_tokens_stay_text(engine, reference, parts):
     def controls(prompt):
         return [token for token in prompt if token in tokenizer.added_tokens_decoder]
 
-    prompt = engine.template.encode(text, "<image>")
-    assert controls(prompt) == controls(engine.template.encode("", "<image>"))
+    prompt = engine.template.encode([Turn.asking(text, True)], ["<image>"])
+    assert controls(prompt) == controls(engine.template.encode([Turn.asking("", True)], ["<image>"]))
     assert text in tokenizer.decode(prompt)
 
 

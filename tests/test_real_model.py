@@ -11,6 +11,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from groundglass import Monitor
+from groundglass.conversation import Turn
 from groundglass.engine.sites import Component, Pooling, Site
 from groundglass.images import Picture
 from groundglass.images.perturbations import Strengths
@@ -74,7 +75,9 @@ def test_answers_and_hidden_states_equal_plain_transformers(monitor, reference):
 
 def test_no_added_token_can_be_typed(monitor, reference):
     added = reference.processor.tokenizer.added_tokens_decoder
-    typed = monitor.engine.template.encode(" ".join(token.content for token in added.values()), None)
+    typed = monitor.engine.template.encode(
+        [Turn.asking(" ".join(token.content for token in added.values()), False)], []
+    )
     assert [token for token in typed if token in added] == [
         token for token in reference.inputs(None, "Hello")["input_ids"][0].tolist() if token in added
     ]

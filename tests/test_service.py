@@ -24,7 +24,7 @@ JSON = {"content-type": "application/json"}
 
 @pytest.fixture(scope="module")
 def client(trained):
-    with running_service(model=trained.model, data_dir=trained.data_dir) as client:
+    with running_service(model=trained.model, data_dir=trained.data_dir, result_cache_seconds=0) as client:
         yield client
 
 
@@ -49,6 +49,7 @@ def test_form_json_python_and_command_line_agree(client, trained, tmp_path, monk
     assert len({reply.pop("id") for reply in replies}) == 4
     for reply in replies:
         assert reply.pop("timings_ms")["total"] > 0
+        assert reply.pop("reasons") == ([] if reply["in_distribution"] else ["unfamiliar_question"])
         assert reply.pop("image") == {"width": 32, "height": 32, "frames": 1}
         assert reply == pytest.approx(replies[0], abs=1e-5)
     assert replies[0]["answer"] in options
@@ -155,7 +156,7 @@ def test_health_is_answered_while_the_model_loads_and_while_it_runs(trained):
 
     async def scenario():
         async with httpx.AsyncClient(
-            transport=httpx.ASGITransport(create_app(trained, loading)), base_url="http://app"
+            transport=httpx.ASGITransport(create_app(trained, loading)), base_url="http://localhost"
         ) as http:
             early = asyncio.create_task(http.post("/predict", json=BODY))
             assert [(await http.get(path)).status_code for path in ("/healthz", "/readyz")] == [200, 503]

@@ -55,7 +55,7 @@ def _run(arguments: argparse.Namespace) -> None:
     print(format_table(shares_table(metrics)))
     print(f"Published {manifest.version} in {settings.store_dir}.")
     if outcome.verdict.promote:
-        print(f"It serves from the next start: {outcome.verdict.reason}.")
+        print(f"It serves: {outcome.verdict.reason}.")
     else:
         print(f"It does not serve: {outcome.verdict.reason}.")
         print(f"To serve it anyway: groundglass probes promote {manifest.version}")

@@ -56,7 +56,7 @@ class Shards:
         records = _RECORDS.dump_json([record for record, _ in rows])
         tensors = {name: np.stack([features[name] for _, features in rows]) for name in rows[0][1]}
         path = self.folder / f"{image}-{hashlib.sha256(records).hexdigest()[:8]}.safetensors"
-        write_atomically(path, safetensors.numpy.save(tensors, {"records": records.decode()}))
+        write_atomically(path, safetensors.numpy.save(tensors, {"records": records.decode()}), private=True)
         self._paths[image].add(path)
 
     def read(self, image: str, feature_names: Sequence[str] = ()) -> Iterator[tuple[Record, Features]]:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from groundglass.conversation import Decoding
 from groundglass.engine.attention import Span
 from groundglass.engine.families import Encoded, Family
 from groundglass.engine.hooks import Marks, Pool, Role
-from groundglass.engine.request import Prefix, View
+from groundglass.engine.request import Prefix, Scene, View
 from groundglass.engine.sequence import Sequence
 from groundglass.engine.slots import KeyValues, Slots
 
@@ -31,9 +32,10 @@ class Batch:
         self._key_values = key_values
         self.tokens: list[int] = []
         self.chunks: list[Chunk] = []
-        self.new_prefixes: dict[View, Prefix] = {}
+        self.new_prefixes: dict[View | Scene, Prefix] = {}
         self.predicting_rows: list[int] = []
         self.expected: list[int] = []
+        self.decodings: list[tuple[Decoding, int]] = []
 
     def add(self, sequence: Sequence) -> None:
         view, prefix = sequence.request.view, None
@@ -49,25 +51,30 @@ class Batch:
         expected = sequence.expected()
         self.predicting_rows += range(len(self.tokens) - len(expected), len(self.tokens))
         self.expected += expected
+        self.decodings += [(sequence.request.decoding, len(sequence.choices) + at) for at in range(len(expected))]
 
-    def _prefix(self, sequence: Sequence, view: View) -> Prefix:
+    def _prefix(self, sequence: Sequence, view: View | Scene) -> Prefix:
         request, family = sequence.request, self._family
         tokens = request.prompt[: request.prefix_length]
         for known in (self.new_prefixes.get(view), view.prefix):
             if known and known.tokens == tokens and sequence.pool.taps in (known.pool.taps, ()):
                 return known
 
-        if not isinstance(view.content, Encoded):
-            view.content = family.encode(view.content)
-        positions = family.image_positions(tokens, view.content)
+        encoded = Encoded.join([self._encode(each) for each in view.views])
+        positions = family.image_positions(tokens, encoded)
         shift = int(positions.max()) + 1 - len(tokens)
         prefix = Prefix(tokens, Slots(self._key_values), Pool(request.sites), shift)
         image = [at for at, token in enumerate(tokens) if token == family.image_token]
         marks = [*((at, Role.IMAGE) for at in image), (image[-1], Role.LAST_IMAGE)] if request.sites else []
         span = Span(self._extend(tokens), prefix.slots.first(len(tokens)))
-        self.chunks.append(Chunk(span, positions, marks, prefix.pool, image=view.content))
+        self.chunks.append(Chunk(span, positions, marks, prefix.pool, image=encoded))
         self.new_prefixes[view] = prefix
         return prefix
+
+    def _encode(self, view: View) -> Encoded:
+        if not isinstance(view.content, Encoded):
+            view.content = self._family.encode(view.content)
+        return view.content
 
     def _extend(self, tokens: list[int]) -> range:
         self.tokens += tokens

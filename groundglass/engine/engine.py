@@ -5,11 +5,13 @@ import traceback
 from collections.abc import Iterable
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 from PIL import Image
 
+from groundglass.conversation import Conversation, Decoding, Turn
 from groundglass.engine.loading import load_family
-from groundglass.engine.request import Generation, Request, View
+from groundglass.engine.request import Generation, Request, Scene, View
 from groundglass.engine.runner import Runner
 from groundglass.engine.scheduler import Budget, Scheduler
 from groundglass.engine.sequence import Sequence
@@ -22,7 +24,7 @@ from groundglass.threads import in_daemon_thread
 
 
 class Engine:
-    """Greedy generation with captured activations. Every method may be called from any thread."""
+    """Generation with captured activations. Every method may be called from any thread."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -50,7 +52,7 @@ class Engine:
     def view(self, image: Image.Image) -> View:
         prepared = self.family.prepare(image)
         pixels = sum(tensor.nbytes for tensor in prepared.inputs.values())
-        prefix = self._bytes_per_token * len(self.template.encode("", prepared.placeholder))
+        prefix = self._bytes_per_token * len(self.template.encode([Turn.asking("", True)], [prepared.placeholder]))
         return View(prepared.placeholder, prepared.size, max(pixels, prefix), prepared.inputs)
 
     def ask(
@@ -61,19 +63,34 @@ class Engine:
         sites: Iterable[Site] = (),
         draft: Iterable[int] = (),
     ) -> Request:
-        """Build a request, ready to submit. Without a view, the model is asked blind."""
-        max_tokens = max_tokens or DEFAULT_MAX_TOKENS[question.style]
-        prompt = self.template.encode(question.prompt, view.placeholder if view else None)
+        """Build a request for one question, ready to submit. Without a view, the model is asked blind."""
+        conversation = Conversation((Turn.asking(question.prompt, view is not None),), question)
+        decoding = Decoding(max_tokens or DEFAULT_MAX_TOKENS[question.style])
+        return replace(self.converse(conversation, [view] if view else [], decoding, sites), draft=list(draft))
+
+    def converse(
+        self,
+        conversation: Conversation,
+        views: list[View],
+        decoding: Decoding,
+        sites: Iterable[Site] = (),
+        at_most: int = DEFAULT_MAX_TOKENS["free"],
+    ) -> Request:
+        """Without `max_tokens`, the answer may have `at_most` tokens, or as many as the context has room for."""
+        turns, family = conversation.turns, self.family
+        prompt = self.template.encode(turns, [view.placeholder for view in views])
+        max_tokens = decoding.max_tokens or max(1, min(at_most, self.context - len(prompt)))
         if len(prompt) + max_tokens > self.context:
             raise InputError(
                 f"The prompt has {len(prompt)} tokens and the answer up to {max_tokens}, "
                 f"but the model's context is limited to {self.context}. Shorten the question."
             )
-        family = self.family
-        prefix_length = len(prompt) - prompt[::-1].index(family.image_token) + family.closing_tokens if view else 0
+        prefix_length = len(prompt) - prompt[::-1].index(family.image_token) + family.closing_tokens if views else 0
+        # A view keeps only the prefix that every request can share, which is what its size allows for.
+        shown = views[0] if len(views) == 1 and turns[0].parts[0] is None else Scene(views) if views else None
         # On a CPU a step costs the same for two tokens as for one. A CUDA graph takes just one.
-        guess = self.template.tokens(question.likely_punctuation) if self.device == "cpu" else []
-        return Request(prompt, view, prefix_length, max_tokens, tuple(sites), list(draft), guess)
+        guess = self.template.tokens(conversation.question.likely_punctuation) if self.device == "cpu" else []
+        return Request(prompt, shown, prefix_length, max_tokens, tuple(sites), guess=guess, decoding=decoding)
 
     def submit(self, requests: Iterable[Request], background: bool = False) -> list[Future[Generation]]:
         """Queue requests together, so that an idle engine always batches them the same way.
@@ -116,8 +133,16 @@ class Engine:
                 self._step([sequence])
         else:
             for sequence in batch:
-                if sequence.finished:
-                    self._retire(sequence)
+                self._review(sequence)
+
+    def _review(self, sequence: Sequence) -> None:
+        try:
+            sequence.halted = bool(sequence.request.watch and sequence.request.watch(sequence.choices))
+        except Exception as error:
+            self._retire(sequence, error)
+        else:
+            if sequence.finished:
+                self._retire(sequence)
 
     def _retire(self, sequence: Sequence, error: Exception | None = None) -> None:
         with self._lock:

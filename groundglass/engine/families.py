@@ -34,6 +34,12 @@ class Encoded:
     # Qwen3-VL adds these to the residual stream after its first layers.
     deepstack: list[Tensor] = field(default_factory=list)
 
+    @classmethod
+    def join(cls, images: list["Encoded"]) -> "Encoded":
+        grids = [image.grid for image in images if image.grid is not None]
+        deepstack = list(map(torch.cat, zip(*(image.deepstack for image in images), strict=True)))
+        return cls(torch.cat([image.embeddings for image in images]), torch.cat(grids) if grids else None, deepstack)
+
 
 class Tower(nn.Module):
     """The path from one square tile to its image tokens, for a compiler to trace."""
@@ -190,8 +196,7 @@ class MultimodalRope(_PatchGrid):
 
 class Qwen3(MultimodalRope):
     def decoder_options(self, image_rows: Tensor, images: list[Encoded]) -> dict[str, Any]:
-        per_layer = zip(*(image.deepstack for image in images), strict=True)
-        return {"visual_pos_masks": image_rows[None], "deepstack_visual_embeds": list(map(torch.cat, per_layer))}
+        return {"visual_pos_masks": image_rows[None], "deepstack_visual_embeds": Encoded.join(images).deepstack}
 
 
 def _not_too_thin(image: Image.Image) -> Image.Image:

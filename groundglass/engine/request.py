@@ -1,5 +1,6 @@
 """What goes into the engine, and what comes out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from groundglass.conversation import Decoding
 from groundglass.engine.families import Encoded
 from groundglass.engine.hooks import Pool
 from groundglass.engine.sites import Site
@@ -36,19 +38,17 @@ class View:
     content: dict[str, Tensor] | Encoded
     prefix: Prefix | None = None
 
+    @property
+    def views(self) -> list["View"]:
+        return [self]
 
-@dataclass(frozen=True)
-class Request:
-    prompt: list[int]
-    view: View | None
-    # How much of the prompt ends with the image, and so is the same for every question.
-    prefix_length: int
-    max_tokens: int
-    sites: tuple[Site, ...] = ()
-    # A guess at the answer, scored in the prompt's pass. Decoding resumes where it is wrong.
-    draft: list[int] = field(default_factory=list)
-    # Tokens that often follow any other. Each later step tries them, and saves the next where they are right.
-    guess: list[int] = field(default_factory=list)
+
+@dataclass(eq=False)
+class Scene:
+    """Views whose prefix is one request's own, because it holds several images or text before the image."""
+
+    views: list[View]
+    prefix: Prefix | None = None
 
 
 class Choice(NamedTuple):
@@ -58,6 +58,25 @@ class Choice(NamedTuple):
     log_probability: float
     margin: float
     entropy: float
+    # The likeliest tokens and their log-probabilities, if they were asked for.
+    alternatives: tuple[tuple[int, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: list[int]
+    view: View | Scene | None
+    # How much of the prompt ends with the image, and so is the same for every question.
+    prefix_length: int
+    max_tokens: int
+    sites: tuple[Site, ...] = ()
+    # A guess at the answer, scored in the prompt's pass. Decoding resumes where it is wrong.
+    draft: list[int] = field(default_factory=list)
+    # Tokens that often follow any other. Each later step tries them, and saves the next where they are right.
+    guess: list[int] = field(default_factory=list)
+    decoding: Decoding = field(default_factory=Decoding)
+    # Sees the choices so far after each step, on the engine's thread. Returning True ends the answer.
+    watch: Callable[[list[Choice]], bool] | None = None
 
 
 @dataclass(frozen=True)

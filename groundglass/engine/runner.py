@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 
 from groundglass.engine.attention import Layout, Span, lay_out
 from groundglass.engine.batch import Batch
+from groundglass.engine.choosing import choose
 from groundglass.engine.families import Family
 from groundglass.engine.graphs import Graphs, to_device
 from groundglass.engine.hooks import Tap, recording, sum_by_role
@@ -50,7 +51,7 @@ class Runner:
         for sequence in sequences:
             batch.add(sequence)
         hidden, states = self._run(batch)
-        choices, log_probabilities = self._predict(hidden[batch.predicting_rows], batch.expected)
+        choices, log_probabilities = self._predict(hidden, batch)
         outcomes = []
         for chunk in batch.chunks:
             if owner := chunk.sequence:
@@ -117,23 +118,10 @@ class Runner:
             )
         return _Outputs(output.last_hidden_state[0], states)
 
-    def _predict(self, hidden: Tensor, expected: list[int]) -> tuple[Iterator[Choice], Iterator[float]]:
-        """For each row, the greedy choice and the log-probability of the expected token, in one copy to the host."""
-        if not expected:
+    def _predict(self, hidden: Tensor, batch: Batch) -> tuple[Iterator[Choice], Iterator[float]]:
+        if not batch.expected:
             return iter(()), iter(())
-        logits = self._head(hidden).float()
-        log_probabilities = logits.log_softmax(dim=1)
-        top = log_probabilities.topk(2).values
-        columns = [
-            # `topk` breaks ties differently from the `argmax` of `generate`.
-            logits.argmax(dim=1).float(),
-            top[:, 0],
-            top[:, 0] - top[:, 1],
-            -(log_probabilities.exp() * log_probabilities).sum(dim=1),
-            log_probabilities[range(len(expected)), expected],
-        ]
-        rows = torch.stack(columns, dim=1).tolist()
-        return (Choice(int(token), *figures) for token, *figures, _ in rows), (row[-1] for row in rows)
+        return choose(self._head(hidden[batch.predicting_rows]).float(), batch.expected, batch.decodings)
 
 
 def _power_of_two(least: int) -> int:

@@ -21,6 +21,7 @@ class Sequence:
         self.slots: Slots | None = None
         self.cached = 0
         self.position_shift = 0
+        self.halted = False
         self._stop_tokens = stop_tokens
 
     @property
@@ -29,7 +30,7 @@ class Sequence:
 
     @property
     def answered(self) -> bool:
-        return self.stopped or len(self.choices) == self.request.max_tokens
+        return self.stopped or self.halted or len(self.choices) == self.request.max_tokens
 
     @property
     def finished(self) -> bool:

@@ -29,3 +29,7 @@ class ViewCache:
         with self._lock:
             # Another thread may have prepared the same image meanwhile; sharing its view shares the work.
             return self._views.setdefault(digest, view)
+
+    def forget(self, digest: str) -> None:
+        with self._lock:
+            self._views.pop(digest, None)

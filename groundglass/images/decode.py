@@ -22,6 +22,7 @@ pi_heif.register_heif_opener()
 # A closed list, because some of Pillow's other plugins start external programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "HEIF", "JPEG2000", "PPM")
 _ORIENTATION = 0x0112
+_KEPT_SIDE = 2048
 _SEND = "Send JPEG, PNG, WebP, GIF, TIFF, BMP, AVIF, HEIC, JPEG 2000, PPM or DICOM."
 
 
@@ -38,6 +39,17 @@ class Picture:
         digest = hashlib.sha256(repr(self.pixels.size).encode())
         digest.update(self.pixels.tobytes())
         return digest.hexdigest()
+
+    def to_png(self) -> bytes:
+        """The pixels and none of the file's metadata, reduced if they are over 2,048 on a side."""
+        pixels = (
+            self.pixels
+            if max(self.pixels.size) <= _KEPT_SIDE
+            else self.pixels.reduce(-(-max(self.pixels.size) // _KEPT_SIDE))
+        )
+        file = BytesIO()
+        Image.frombytes("RGB", pixels.size, pixels.tobytes()).save(file, "PNG", compress_level=1)
+        return file.getvalue()
 
 
 ImageSource = bytes | str | os.PathLike[str] | Image.Image | Picture

@@ -1,0 +1,1 @@
+"""Migrations of the records' database. A released one is never edited. Installs as `groundglass_migrations`."""

@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: Groundglass
+    folder: Groundglass
+    type: file
+    options:
+      path: /etc/grafana/provisioning/dashboards

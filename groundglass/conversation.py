@@ -1,0 +1,100 @@
+"""What the model is asked, from one question to a whole chat, and how its reply is decoded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from groundglass.errors import InputError, TooLargeError
+from groundglass.identifiers import new_id
+from groundglass.prediction import Reason
+from groundglass.prompts import MAX_CHARACTERS, Question, clean
+
+if TYPE_CHECKING:
+    from groundglass.images import ImageSource
+
+MAX_IMAGES = 8
+
+
+class Turn(NamedTuple):
+    role: Literal["system", "user", "assistant"]
+    # Texts, and None where an image stands.
+    parts: tuple[str | None, ...]
+
+    @classmethod
+    def asking(cls, text: str, with_image: bool) -> "Turn":
+        return cls("user", (None, text) if with_image else (text,))
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part for part in self.parts if part)
+
+
+@dataclass(frozen=True)
+class Conversation:
+    turns: tuple[Turn, ...]
+    # That of the last turn.
+    question: Question
+
+    @classmethod
+    def of(cls, question: Question) -> "Conversation":
+        return cls((Turn.asking(question.prompt, with_image=True),), question)
+
+    @classmethod
+    def parse(cls, turns: Sequence[Turn]) -> "Conversation":
+        if sum(len(turn.text) for turn in turns) > MAX_CHARACTERS:
+            raise TooLargeError(f"The messages are over the limit of {MAX_CHARACTERS:,} characters.")
+        if sum(turn.parts.count(None) for turn in turns) > MAX_IMAGES:
+            raise TooLargeError(f"A request may have up to {MAX_IMAGES} images.")
+        if any(None in turn.parts for turn in turns if turn.role != "user"):
+            raise InputError("Only a user's message may have images.")
+        if not turns or turns[-1].role != "user":
+            raise InputError("The last message must be the user's.")
+        tidied = tuple(turn for turn in map(_tidy, turns) if turn.text or turn.role != "system")
+        if tidied[-1].parts == ("",):
+            raise InputError("The last message is empty.")
+        return cls(tidied, Question.from_prompt(tidied[-1].text))
+
+    @property
+    def departures(self) -> list[Reason]:
+        """How it differs from one question about one image, which is all that the probes were measured on."""
+        images, roles = sum(turn.parts.count(None) for turn in self.turns), [turn.role for turn in self.turns]
+        holds: dict[Reason, bool] = {
+            "no_image": images == 0,
+            "several_images": images > 1,
+            "system_prompt": "system" in roles,
+            "history": len(roles) - roles.count("system") > 1,
+        }
+        return [reason for reason in holds if holds[reason]]
+
+
+@dataclass(frozen=True)
+class Decoding:
+    max_tokens: int | None = None
+    temperature: float = 0
+    top_p: float = 1
+    seed: int | None = None
+    stop: tuple[str, ...] = ()
+    # How many of the likeliest tokens to report beside each chosen one.
+    alternatives: int = 0
+
+
+@dataclass(frozen=True)
+class Job:
+    conversation: Conversation
+    # In the order in which the turns show them.
+    images: Sequence["ImageSource"]
+    decoding: Decoding
+    # A chat gets the model's own words rather than an option's text, and its `max_tokens` is only a ceiling.
+    chat: bool = False
+    id: str = field(default_factory=lambda: str(new_id()))
+
+    @classmethod
+    def of(cls, image: "ImageSource", question: Question, max_tokens: int | None) -> "Job":
+        return cls(Conversation.of(question), [image], Decoding(max_tokens))
+
+
+def _tidy(turn: Turn) -> Turn:
+    """A lone image goes first, where the models and the probes saw it in training. Several keep their places."""
+    if (images := turn.parts.count(None)) < 2:
+        return Turn(turn.role, (*[None] * images, clean(turn.text)))
+    return Turn(turn.role, tuple(part if part is None else clean(part) for part in turn.parts))

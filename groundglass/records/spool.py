@@ -1,0 +1,65 @@
+"""Records that wait on disk for the database to come back, one file each."""
+
+import threading
+from contextlib import suppress
+from pathlib import Path
+from uuid import UUID
+
+from groundglass.errors import UnavailableError
+from groundglass.files import write_atomically
+from groundglass.records.record import Entry
+
+
+class Spool:
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        for private in (folder.parent, folder):
+            private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._folder, self._max_bytes = folder, max_bytes
+        self._lock = threading.Lock()
+        self._sizes: dict[UUID, int] = {}
+        self.bytes = 0
+        # Whether the last record did not fit. The next ones are then refused before the model runs.
+        self.full = False
+        for path in folder.glob("*.json"):
+            # Another process on the same data folder may be emptying it.
+            with suppress(FileNotFoundError):
+                self._count(UUID(path.stem), path.stat().st_size)
+
+    def ids(self) -> list[UUID]:
+        with self._lock:
+            return sorted(self._sizes)
+
+    def add(self, entry: Entry) -> None:
+        data = entry.model_dump_json().encode()
+        with self._lock:
+            self.full = self.bytes + len(data) > self._max_bytes
+            if self.full:
+                raise spool_full()
+            try:
+                write_atomically(self._path(entry.record.id), data, private=True)
+            except OSError as error:
+                raise UnavailableError(f"Neither the database nor the spool takes records: {error.strerror}.") from None
+            self._count(entry.record.id, len(data))
+
+    def get(self, record_id: UUID) -> Entry | None:
+        try:
+            return Entry.model_validate_json(self._path(record_id).read_bytes())
+        except FileNotFoundError:
+            return None
+
+    def remove(self, record_id: UUID) -> None:
+        with self._lock:
+            self._path(record_id).unlink(missing_ok=True)
+            if size := self._sizes.pop(record_id, 0):
+                self.bytes, self.full = self.bytes - size, False
+
+    def _count(self, record_id: UUID, size: int) -> None:
+        self._sizes[record_id] = size
+        self.bytes += size
+
+    def _path(self, record_id: UUID) -> Path:
+        return self._folder / f"{record_id}.json"
+
+
+def spool_full() -> UnavailableError:
+    return UnavailableError("The database is unavailable and the spool is full, so an answer could not be stored.")

@@ -1,0 +1,54 @@
+"""The database's tables as they are now. Every change needs a migration in `alembic/versions/`."""
+
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    Uuid,
+)
+
+metadata = MetaData()
+
+# Each has an index that ends in the id, so that a filtered page costs the same in any size of table.
+FILTERS = ("app", "probe_version", "image_hash", "in_distribution", "low_consistency", "mirage")
+
+predictions = Table(
+    "predictions",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    *(
+        Column(name, Text, nullable=False)
+        for name in ("app", "request_id", "style", "finish_reason", "model", "probe_version")
+    ),
+    *(Column(name, Text) for name in ("user", "question", "answer", "image_hash", "cache_key")),
+    *(Column(name, Double) for name in ("consistency_probability", "mirage_score")),
+    *(Column(name, Boolean, nullable=False) for name in ("in_distribution", "low_consistency", "mirage", "cached")),
+    *(Column(name, JSON) for name in ("options", "earlier_messages", "reasons", "image", "image_hashes", "timings_ms")),
+    Column("images_kept", Integer, nullable=False),
+    *(Index(f"predictions_by_{name}", name, "id") for name in FILTERS),
+)
+
+images = Table(
+    "images",
+    metadata,
+    Column("prediction_id", Uuid, ForeignKey("predictions.id", ondelete="CASCADE"), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("png", LargeBinary, nullable=False),
+)
+
+deletions = Table(
+    "deletions",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    Column("record_id", Uuid, nullable=False, index=True),
+    Column("cache_key", Text),
+    Column("image_hashes", JSON),
+)
