@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from groundglass import Settings
 from groundglass.engine.engine import Engine
+from tests import servers
 from tests.drawing import shapes
 from tests.tiny_models import save_model
 from training.datasets import read_dataset
@@ -64,3 +65,27 @@ def trained(yes_no_model, questions_file, tmp_path_factory):
     settings = Settings(model=yes_no_model, data_dir=tmp_path_factory.mktemp("trained"))
     build(read_dataset([questions_file]), settings)
     return settings
+
+
+@pytest.fixture
+def configure(trained, tmp_path):
+    """Makes settings for the trained model, with records of their own."""
+    own = {"model": trained.model, "model_store": trained.store_dir, "data_dir": tmp_path / "data"}
+    return lambda **changes: Settings(**own | changes)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.postgresql() as server:
+        yield server
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with servers.redis_server(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request):
+    return servers.new_database(request.getfixturevalue("postgres")) if request.param == "postgresql" else None

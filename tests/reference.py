@@ -18,6 +18,20 @@ class Reference:
         images = {} if image is None else {"images": [image], **self.image_options}
         return self.processor(text=prompt, return_tensors="pt", **images)
 
+    def chat(self, turns, images, max_tokens):
+        """The prompt's tokens and the answer's."""
+        messages = [
+            {"role": role, "content": [{"type": "text", "text": part} if part else {"type": "image"} for part in parts]}
+            for role, parts in turns
+        ]
+        prompt = self.processor.apply_chat_template(messages, add_generation_prompt=True)
+        inputs = self.processor(text=prompt, images=images, return_tensors="pt", **self.image_options)
+        output, length = (
+            self.model.generate(**inputs, max_new_tokens=max_tokens)[0].tolist(),
+            inputs["input_ids"].shape[1],
+        )
+        return output[:length], output[length:]
+
     def generate(self, image, text, max_tokens):
         inputs = self.inputs(image, text)
         output = self.model.generate(**inputs, max_new_tokens=max_tokens, do_sample=False)

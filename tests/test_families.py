@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from groundglass import Settings
+from groundglass.conversation import Conversation, Decoding, Turn
 from groundglass.engine.engine import Engine
 from groundglass.engine.families import FAMILIES
 from groundglass.engine.graphs import Graphs
@@ -46,6 +47,22 @@ def test_mixed_batch_equals_plain_generate_alone(model, engine):
         assert generation.tokens == tokens
         for site, expected in zip(SITES, (states[0], states[1:].mean(dim=0)), strict=True):
             np.testing.assert_allclose(generation.activations[site], expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
+def test_chats_with_several_turns_and_images_equal_plain_generate(model, engine):
+    reference = Reference(model, **(ONE_TILE if engine.family.model.config.model_type == "idefics3" else {}))
+    images = [shapes(0), shapes(1, (40, 90)), shapes(0)]
+    views = [engine.view(image) for image in images[:2]]
+    system, earlier = Turn("system", ("Be brief.",)), [Turn("user", (None, "Is it?")), Turn("assistant", ("no",))]
+    chats = [
+        ([system, earlier[0]], 1),
+        ([*earlier, Turn("user", ("Why?",))], 1),
+        ([system, *earlier, Turn("user", ("This", None, "or", None, "?"))], 3),
+    ]
+    requests = [engine.converse(Conversation.parse(turns), [*views, views[0]][:n], Decoding(6)) for turns, n in chats]
+    for (turns, n), request, generation in zip(chats, requests, engine.generate(requests), strict=True):
+        assert (request.prompt, generation.tokens) == reference.chat(turns, images[:n], 6)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=needs_gpu)])

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groundglass import InputError
-from groundglass.prompts import Question
+from groundglass.prompts import LETTER_SUFFIX, SHORT_SUFFIX, Question
 
 
 def test_prompts():
@@ -38,3 +38,18 @@ def test_any_text_can_be_stored(text):
 def test_bad_question_is_refused(arguments, cause):
     with pytest.raises(InputError, match=cause):
         Question.parse(*arguments)
+
+
+LINES = st.lists(st.sampled_from(["Q?", "A. x", "B. y", "C. z", "", SHORT_SUFFIX, LETTER_SUFFIX]), max_size=6)
+
+
+@given(LINES.map("\n".join))
+def test_chat_text_reaches_the_model_unchanged(text):
+    assert Question.from_prompt(text).prompt == text
+
+
+@pytest.mark.parametrize("style", ["short", "free"])
+@pytest.mark.parametrize("options", [(), ("x", "y z")])
+def test_chat_text_is_recognised_as_the_question_that_it_spells(style, options):
+    question = Question("Which?\nLook closely.", options, style)
+    assert Question.from_prompt(question.prompt) == question

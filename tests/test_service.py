@@ -8,14 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import httpx
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from groundglass import Monitor
 from service.app import create_app
 from service.cli import _parser, main
 from tests.drawing import encode, shapes
 from tests.image_cases import REFUSED
-from tests.serving import GROUNDGLASS, environment, free_port, outcome, post, running_service
+from tests.serving import GROUNDGLASS, environment, free_port, metric, outcome, post, running_service
 
 IMAGE = encode(shapes(0))
 BODY = {"image": base64.b64encode(IMAGE).decode(), "question": "Is there a flower?"}
@@ -29,9 +28,7 @@ def client(trained):
 
 
 def counters(response):
-    samples = [sample for family in text_string_to_metric_families(response.text) for sample in family.samples]
-    values = {sample.name: sample.value for sample in samples}
-    return [values[f"groundglass_{name}_total"] for name in ("predictions", "low_consistency", "mirage")]
+    return [metric(response, f"{name}_total") for name in ("predictions", "low_consistency", "mirage")]
 
 
 def test_form_json_python_and_command_line_agree(client, trained, tmp_path, monkeypatch, capsys):

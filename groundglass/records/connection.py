@@ -21,13 +21,15 @@ _MIGRATION_LOCK = 0x67726F756E64
 
 def open_database(settings: Settings) -> Engine:
     url = _url(settings)
+    engine = _sqlite(url) if url.drivername == "sqlite" else _postgresql(url)
     try:
-        engine = _sqlite(url) if url.drivername == "sqlite" else _postgresql(url)
         _migrate(engine)
     except DBAPIError as error:
         raise SetupError(f"Cannot open the database {url.set(query={})}: {error.orig}") from None
     except CommandError as error:
         raise SetupError(f"The database was made by a later release ({error}). Upgrade Groundglass.") from None
+    finally:
+        engine.dispose()
     return engine
 
 
