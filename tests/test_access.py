@@ -1,4 +1,3 @@
-
 import pytest
 
 from groundglass import Settings, SetupError

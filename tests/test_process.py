@@ -34,7 +34,8 @@ def run(trained, tmp_path_factory):
         wait_until(lambda: b"mirage_score" in b"".join(exports))
 
         body = json.dumps({"image": base64.b64encode(IMAGE).decode(), "question": "Late?"}).encode()
-        head = f"Host: localhost\r\nAuthorization: Bearer {KEY}\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+        head = f"Host: localhost\r\nAuthorization: Bearer {KEY}\r\n"
+        head += f"Content-Type: application/json\r\nContent-Length: {len(body)}"
         with socket.create_connection(("127.0.0.1", client.base_url.port), timeout=30) as connection:
             connection.sendall(f"POST /predict HTTP/1.1\r\n{head}\r\n\r\n".encode())
             wait_until(lambda: metric(client.get("/metrics"), "queue_depth"))

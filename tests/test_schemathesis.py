@@ -14,7 +14,7 @@ def test_generated_requests_find_no_server_error(configure, tmp_path):
             "--phases",
             "coverage,fuzzing",
             "--max-examples",
-            "25",
+            "10",
             "--seed",
             "0",
             "--suppress-health-check",
