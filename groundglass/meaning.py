@@ -36,12 +36,11 @@ class Judge:
 
     @torch.inference_mode()
     def _same(self, question: Question, first: str, second: str) -> bool:
-        """One follows from the other, so it may add detail, and neither contradicts the other."""
+        """Each follows from the other. One way alone would let a vague sentence pass for a precise one."""
         tokenizer, model = self._loaded
         texts = [f"{question.text[-_MAX_QUESTION_CHARACTERS:]} {reply}" for reply in (first, second)]
         logits = model(**tokenizer(texts, texts[::-1], padding=True, truncation=True, return_tensors="pt")).logits
-        relations = {model.config.id2label[index].lower() for index in logits.argmax(dim=1).tolist()}
-        return "entailment" in relations and "contradiction" not in relations
+        return all(model.config.id2label[index].lower() == "entailment" for index in logits.argmax(dim=1).tolist())
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
@@ -50,6 +49,6 @@ class Judge:
             model = AutoModelForSequenceClassification.from_pretrained(self.name, use_safetensors=True, dtype="float32")
         except (OSError, ValueError) as error:
             raise SetupError(f"Cannot load {self.name}, which compares sentences: {error}") from error
-        if not {"entailment", "contradiction"} <= {label.lower() for label in model.config.id2label.values()}:
-            raise SetupError(f"GROUNDGLASS_JUDGE_MODEL: {self.name} has no entailment and contradiction labels.")
+        if "entailment" not in {label.lower() for label in model.config.id2label.values()}:
+            raise SetupError(f"GROUNDGLASS_JUDGE_MODEL: {self.name} has no label `entailment`.")
         return tokenizer, model.eval()

@@ -6,6 +6,7 @@ from io import BytesIO
 
 import numpy as np
 import pillow_heif
+import skimage.data
 from PIL import Image, ImageCms, ImageDraw
 from pydicom import Dataset, FileMetaDataset, uid
 from sklearn.datasets import load_sample_image
@@ -13,6 +14,11 @@ from sklearn.datasets import load_sample_image
 
 def photograph(name="flower.jpg"):
     return Image.fromarray(load_sample_image(name))
+
+
+def astronaut():
+    """Most of the shipped probes' photographs show people, so this one is familiar to them and the flower is not."""
+    return Image.fromarray(skimage.data.astronaut())
 
 
 def shapes(seed, size=(64, 48)):

@@ -10,18 +10,18 @@ from PIL import Image
 from deploy.dashboard import dashboard_file
 from deploy.rules import Timing
 from groundglass import Settings
-from tests.drawing import encode, photograph
+from tests.drawing import astronaut, encode
 from tests.monitoring import monitoring
 from tests.serving import post, service_in_process, wait_until
 
 pytestmark = pytest.mark.real_model
 
 APPS = ("steady", "blurred", "blank", "idle")
-QUESTIONS = ["Are there trees in the image?", "Which country is this?", "Is it daytime?", "Is there a tower?"]
-PHOTO = photograph("china.jpg").reduce(2)
+QUESTIONS = [f"Is there a {thing} in the image?" for thing in ("flag", "woman", "helmet", "person")]
+PHOTO = astronaut()
 HEALTHY = dict.fromkeys(APPS[:3], encode(PHOTO, "JPEG"))
 DEGRADED = HEALTHY | {
-    "blurred": encode(PHOTO.resize((12, 8)).resize((96, 64), 0)),
+    "blurred": encode(PHOTO.resize((12, 12))),
     "blank": encode(Image.new("L", (64, 48))),
 }
 

@@ -19,7 +19,7 @@ from groundglass.labeller import Labeller
 from groundglass.meaning import Judge
 from groundglass.probes.features import extract_features, sites_of
 from groundglass.prompts import Question
-from tests.drawing import encode, photograph
+from tests.drawing import astronaut, encode, photograph
 from tests.image_cases import TWINS
 from tests.reference import ONE_TILE, Reference
 from tests.serving import GROUNDGLASS, outcome, post, running_service
@@ -102,7 +102,7 @@ def test_readme_curl_under_default_settings(client):
         script = script.replace(":8000", f":{tuned.base_url.port}")
         reply = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True).stdout
     assert re.search(r'"answer":"Yes\.?","consistency_probability":0\.9\d+,"mirage_score":0\.[0-4]', reply), reply
-    _, *exact = outcome(post(client, encode(FLOWER), "Is there a flower in the image?"))
+    _, *exact = outcome(post(client, encode(astronaut()), "Is there a flag in the image?"))
     assert [json.loads(reply)[name] for name in SCORES] == pytest.approx(exact, abs=0.03)
 
 
@@ -120,10 +120,10 @@ def test_unfamiliar_requests_say_why(monitor):
 
     page = Image.new("RGB", (500, 400), "white")
     ImageDraw.Draw(page).multiline_text((20, 20), "Invoice 1042: total due 318.50\n" * 12, "black", font_size=24)
-    assert reasons(FLOWER, "Is there a dog in the image?") == []
+    assert reasons(astronaut(), "Is there a dog in the image?") == []
     assert "unfamiliar_image" in reasons(page, "Is there a dog in the image?")
-    assert reasons(FLOWER, "Write a SQL query that joins two tables.", max_tokens=4) == ["unfamiliar_question"]
-    assert "long_answer" in reasons(FLOWER, "Describe this image in detail.", style="free", max_tokens=66)
+    assert reasons(astronaut(), "Write a SQL query that joins two tables.", max_tokens=4) == ["unfamiliar_question"]
+    assert "long_answer" in reasons(astronaut(), "Describe this image in detail.", style="free", max_tokens=66)
 
 
 def test_plain_drawing_is_not_taken_for_a_blank(client):

@@ -8,7 +8,7 @@ from sklearn.utils.extmath import randomized_svd
 from groundglass.probes.familiarity import REPLY_LENGTH, Familiarity, Subspace
 from training.table import Table
 
-DIRECTIONS = 16
+DIRECTIONS = 32
 # Of the images, and of the questions, that come from the same source as the training data.
 FALSE_ALARMS = 0.01
 

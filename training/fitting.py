@@ -15,8 +15,10 @@ from training.ridge import Regression, as_probe, regress, standardise
 from training.table import FOLDS, Column, Table
 
 CANDIDATE_LAYERS = 8
-ENSEMBLE_SIZE = 4
+# Against the output statistics' 1: the larger, the less the hidden states' weight is held back.
 STACKED_SCALE = 3
+# Content-free images separate cleanly. Under the usual penalty, plain photographs would keep a share of their score.
+CONTENT_FREE_SCALE = 30
 
 _CLASSES = {
     "consistency": {
@@ -45,48 +47,59 @@ def fit_probes(training: Table, names: Sequence[str]) -> Probes:
 
     real, per_image = training.labelled("consistency"), training.one_row_per_image()
     scores = fit_stacked(real, _soft_targets(real.labels), of_text, statistics)
-    empty = fit_stacked(per_image, {"content_free": {"empty": per_image.labels["content_free"]}}, of_image)
-    # Early layers still describe the input, rather than the answer.
-    early = len(of_image) // 5
-    return Probes(**scores, **empty, familiarity=fit_familiarity(real, of_image[early], of_prompt[early]))
+    is_empty = {"content_free": {"empty": per_image.labels["content_free"]}}
+    empty = fit_stacked(per_image, is_empty, of_image, stacked_scale=CONTENT_FREE_SCALE)
+    # New kinds of image stand out most halfway up, and new kinds of question a quarter of the way.
+    familiarity = fit_familiarity(real, of_image[(len(of_image) - 1) // 2], of_prompt[(len(of_prompt) - 1) // 4])
+    return Probes(**scores, **empty, familiarity=familiarity)
 
 
 def _soft_targets(labels: dict[str, Column]) -> dict[str, dict[str, Column]]:
-    """The measurements behind each label: a row teaches far more through them than through one bit."""
+    """The measurements behind each label: a row teaches far more through them than through one bit.
+
+    Each is compressed, so that rows far from the label's threshold do not dominate a squared error.
+    """
     own, least, blind = labels["log_odds"], labels["least_log_odds"], labels["blind_log_odds"]
     return {
-        "consistency": {"least": np.tanh(least / 2)},
+        "consistency": {"consistent": labels["consistency"], "drop": np.log(np.maximum(own - least, 0) + 0.2)},
         "mirage": {
+            "mirage": np.nan_to_num(labels["mirage"], nan=0.5),
             "blind": np.tanh(blind / 3),
             "evidence": np.tanh((own - blind - 1) / 2),
-            "label": np.nan_to_num(labels["mirage"], nan=0.5),
         },
     }
 
 
 def fit_stacked(
-    table: Table, targets: dict[str, dict[str, Column]], sites: Sequence[str], statistics: Sequence[str] = ()
+    table: Table,
+    targets: dict[str, dict[str, Column]],
+    sites: Sequence[str],
+    statistics: Sequence[str] = (),
+    stacked_scale: float = STACKED_SCALE,
 ) -> dict[str, LinearProbe]:
-    """For each label: predict its targets from each site, average the best few, and weigh those and the statistics.
+    """For each label: predict its targets from each site, average the sites, and weigh those and the statistics.
 
     The weighing is a logistic regression on predictions for images that were left out, so it also calibrates.
     """
     known = {name: table.features[name] for name in statistics}
     flat = {name: column for own in targets.values() for name, column in own.items()}
     by_site = [regress({site: table.features[site]}, known, flat, table.images) for site in sites]
-    probes = {}
-    for label, own in targets.items():
-        best = sorted(by_site, key=lambda fits: sum(fits[name].error for name in own))[:ENSEMBLE_SIZE]
-        probes[label] = _weigh(table.labels[label], known, {name: [fits[name] for fits in best] for name in own})
-    return probes
+    return {
+        label: _weigh(
+            table.labels[label], known, {name: [fits[name] for fits in by_site] for name in own}, stacked_scale
+        )
+        for label, own in targets.items()
+    }
 
 
-def _weigh(y: Column, statistics: Features, ensembles: dict[str, list[Regression]]) -> LinearProbe:
+def _weigh(
+    y: Column, statistics: Features, ensembles: dict[str, list[Regression]], stacked_scale: float
+) -> LinearProbe:
     means = {name: np.mean([fit.predictions for fit in fits], axis=0)[:, None] for name, fits in ensembles.items()}
     x, mean, scale = standardise(statistics | means)
     # The predictions keep their own spread: one that its penalty shrank to nothing must not be blown up again.
     own = slice(len(statistics), None)
-    x[:, own], scale[own] = STACKED_SCALE * (np.hstack(list(means.values())) - mean[own]), STACKED_SCALE
+    x[:, own], scale[own] = stacked_scale * (np.hstack(list(means.values())) - mean[own]), stacked_scale
     model = LogisticRegression(max_iter=1000).fit(x[~np.isnan(y)], y[~np.isnan(y)])
     top = as_probe(statistics | means, model.coef_[0] * scale, mean, model.intercept_[0])
     direct = LinearProbe({name: top.weights[name] for name in statistics}, top.bias)

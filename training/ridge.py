@@ -17,8 +17,6 @@ class Regression(NamedTuple):
     probe: LinearProbe
     # For each row, from the fit without its image, in standard deviations of the target.
     predictions: Column
-    # Their mean squared error, as a share of the target's variance.
-    error: float
 
 
 def standardise(features: Features) -> tuple[Column, Column, Column]:
@@ -69,5 +67,5 @@ def regress(
     for column, (name, best) in enumerate(zip(targets, errors.argmin(axis=0), strict=True)):
         weights = axes @ coefficients[best, :, column]
         probe = as_probe(hidden | known, np.r_[weights, -explained @ weights] * scale, mean, 0)
-        fits[name] = Regression(probe, y[:, column] - residuals[best, :, column], float(errors[best, column]))
+        fits[name] = Regression(probe, y[:, column] - residuals[best, :, column])
     return fits

@@ -24,6 +24,7 @@ class _Statistics(NamedTuple):
     least_margin: float
     log_least_margin: float
     log_odds: float
+    asinh_log_odds: float
     reply_log_odds: float
     greatest_entropy: float
     log_length: float
@@ -51,11 +52,13 @@ def sites_of(feature_names: Iterable[str]) -> tuple[Site, ...]:
 def _statistics(question: Question, generation: Generation) -> _Statistics:
     key = [choice for span in key_spans(question, generation.pieces) for choice in generation.choices[span]]
     least_margin = min(choice.margin for choice in key)
+    key_log_odds = log_odds(sum(choice.log_probability for choice in key))
     answer = normalise(generation.text)
     return _Statistics(
         least_margin=least_margin,
         log_least_margin=math.log1p(least_margin),
-        log_odds=log_odds(sum(choice.log_probability for choice in key)),
+        log_odds=key_log_odds,
+        asinh_log_odds=math.asinh(key_log_odds),
         reply_log_odds=log_odds(sum(choice.log_probability for choice in generation.choices)),
         greatest_entropy=max(choice.entropy for choice in key),
         log_length=math.log(len(key)),
