@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: install serve test lint
+.PHONY: install serve test lint bundles
 
 install: .venv/installed
 
@@ -18,6 +18,16 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The shipped probes again, from their compact labels. DATA is the folder with the files that their model cards list.
+BUILD = GROUNDGLASS_MODEL_STORE=models GROUNDGLASS_PRECISION=float32 $(BIN)/python -m training.build --promote \
+	--labelled-only --credits labels/credits.md \
+	--data $(patsubst %,$(DATA)/%.jsonl,pope aokvqa_open aokvqa_choice vqav2 vqa_rad)
+
+bundles: install
+	GROUNDGLASS_MODEL=HuggingFaceTB/SmolVLM-500M-Instruct $(BUILD) --labels labels/smolvlm-500m.json.xz
+	GROUNDGLASS_MODEL=HuggingFaceTB/SmolVLM-256M-Instruct GROUNDGLASS_BACKEND=openvino-int8 \
+		$(BUILD) --labels labels/smolvlm-256m.json.xz
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -40,20 +40,30 @@ Server = Callable[[Job], Reply]
 
 
 @contextmanager
+def groundglass_client(settings: Settings, database_url: str = "") -> Iterator[httpx.Client]:
+    """It keeps records as it would in use, but in a database of its own. No result is cached."""
+    with _probes_for(settings) as store:
+        variables = {"MODEL_STORE": store, "DATABASE_URL": database_url or f"sqlite:///{store}/records.db"}
+        variables |= {"RESULT_CACHE_SECONDS": "0", "RATE_LIMIT": "0", "API_KEYS": "", "ADMIN_KEYS": "", "REDIS_URL": ""}
+        environment = {f"GROUNDGLASS_{name}": value for name, value in variables.items()}
+        with _running([str(_BIN / "groundglass"), "serve"], "/readyz", **environment) as client:
+            yield client
+
+
+@contextmanager
 def groundglass(settings: Settings) -> Iterator[Server]:
-    with (
-        _probes_for(settings) as store,
-        _running([str(_BIN / "groundglass"), "serve"], "/readyz", GROUNDGLASS_MODEL_STORE=store) as client,
-    ):
+    with groundglass_client(settings) as client:
 
         def ask(job: Job) -> Reply:
-            question = job.question
-            body = {"question": question.text, "options": question.options, "style": question.style}
-            body |= {"image": _data_url(job.image), "max_tokens": str(job.max_tokens)}
-            reply = client.post("/predict", json=body).raise_for_status().json()
+            reply = client.post("/predict", json=predict_body(job)).raise_for_status().json()
             return Reply(reply["answer"], reply["finish_reason"] == "length")
 
         yield ask
+
+
+def predict_body(job: Job) -> dict[str, object]:
+    asked = {"question": job.question.text, "options": job.question.options, "style": job.question.style}
+    return {"image": _data_url(job.image), "max_tokens": job.max_tokens, **asked}
 
 
 @contextmanager
@@ -112,7 +122,12 @@ def _running(command: list[str], ready_path: str, **environment: str) -> Iterato
         env=os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"} | environment,
         stdout=subprocess.DEVNULL,
     )
-    with process, httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=900, trust_env=False) as client:
+    with (
+        process,
+        httpx.Client(
+            base_url=f"http://127.0.0.1:{port}", timeout=900, trust_env=False, limits=httpx.Limits()
+        ) as client,
+    ):
         try:
             while not _answers(client, ready_path):
                 if process.poll() is not None:

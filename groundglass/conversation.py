@@ -1,7 +1,7 @@
 """What the model is asked, from one question to a whole chat, and how its reply is decoded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from groundglass.errors import InputError, TooLargeError
@@ -36,8 +36,9 @@ class Conversation:
     question: Question
 
     @classmethod
-    def of(cls, question: Question) -> "Conversation":
-        return cls((Turn.asking(question.prompt, with_image=True),), question)
+    def of(cls, question: Question, with_image: bool = True) -> "Conversation":
+        system = [Turn("system", (question.system,))] if question.system else []
+        return cls((*system, Turn.asking(question.prompt, with_image)), question)
 
     @classmethod
     def parse(cls, turns: Sequence[Turn]) -> "Conversation":
@@ -52,17 +53,17 @@ class Conversation:
         tidied = tuple(turn for turn in map(_tidy, turns) if turn.text or turn.role != "system")
         if tidied[-1].parts == ("",):
             raise InputError("The last message is empty.")
-        return cls(tidied, Question.from_prompt(tidied[-1].text))
+        system = tidied[0].text if tidied[0].role == "system" else ""
+        return cls(tidied, replace(Question.from_prompt(tidied[-1].text), system=system))
 
     @property
     def departures(self) -> list[Reason]:
         """How it differs from one question about one image, which is all that the probes were measured on."""
-        images, roles = sum(turn.parts.count(None) for turn in self.turns), [turn.role for turn in self.turns]
+        images = sum(turn.parts.count(None) for turn in self.turns)
         holds: dict[Reason, bool] = {
             "no_image": images == 0,
             "several_images": images > 1,
-            "system_prompt": "system" in roles,
-            "history": len(roles) - roles.count("system") > 1,
+            "history": len(self.turns) > 1 + bool(self.question.system),
         }
         return [reason for reason in holds if holds[reason]]
 

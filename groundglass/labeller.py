@@ -1,10 +1,10 @@
 """Runs the model on everything that the labels of one image need."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from groundglass.engine.engine import Engine
-from groundglass.engine.request import Generation, Request, View
+from groundglass.engine.request import Generation, Request, Scene, View
 from groundglass.engine.sites import Site
 from groundglass.images import Picture
 from groundglass.images.drawn import CONTENT_FREE_KINDS, SPARSE_KINDS, draw
@@ -29,6 +29,13 @@ class Labeller:
         max_tokens = LABELLED_TOKENS[question.style]
         return self.engine.ask(view, question, max_tokens, () if draft else self.sites, draft.tokens if draft else ())
 
+    def _check(self, view: View | None, questions: Sequence[Question], served: list[Generation]) -> Iterator[Request]:
+        """Questions under the same system prompt share the work on it and on the image."""
+        shown: dict[str, View | Scene | None] = {}
+        for question, draft in zip(questions, served, strict=True):
+            request = self.ask(view, question, draft)
+            yield replace(request, view=shown.setdefault(question.system, request.view))
+
     def serve(self, picture: Picture, questions: Sequence[Question]) -> list[Generation]:
         """The passes that serving would make."""
         return self._serve(self.engine.view(picture.pixels), questions)
@@ -45,11 +52,8 @@ class Labeller:
         # Never smaller than the model sees the original, or lost detail would count as inconsistency.
         variants = perturb(picture, replace(self.strengths, max_side=max(self.strengths.max_side, *view.size)))
         # Most variants keep the answer, so one pass over it as a draft is usually all that they cost.
-        checks = engine.generate(
-            self.ask(other, question, draft=original)
-            for other in (None, *map(engine.view, variants.values()))
-            for question, original in zip(questions, served, strict=True)
-        )
+        others = (None, *map(engine.view, variants.values()))
+        checks = engine.generate(request for other in others for request in self._check(other, questions, served))
         observed = []
         for index, (question, original) in enumerate(zip(questions, served, strict=True)):
             blind, *changed = checks[index :: len(questions)]

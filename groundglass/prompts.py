@@ -24,19 +24,20 @@ class Question:
     text: str
     options: tuple[str, ...] = ()
     style: Style = "short"
+    system: str = ""
 
     @classmethod
-    def parse(cls, text: str, options: Sequence[str] = (), style: Style = "short") -> "Question":
+    def parse(cls, text: str, options: Sequence[str] = (), style: Style = "short", system: str = "") -> "Question":
         """Check what a user typed, and even out the differences that they cannot see."""
         if style not in DEFAULT_MAX_TOKENS:
             raise InputError(f"The style must be 'short' or 'free', not {style!r}.")
         if isinstance(options, str):
             raise InputError("Options must be a list of strings, not one string.")
-        if len(text) + sum(map(len, options)) > MAX_CHARACTERS:
+        if len(text) + len(system) + sum(map(len, options)) > MAX_CHARACTERS:
             raise TooLargeError(f"The question and options are over the limit of {MAX_CHARACTERS:,} characters.")
         if len(options) == 1 or len(options) > len(ascii_uppercase):
             raise InputError(f"Give 2 to {len(ascii_uppercase)} options or none, not {len(options)}.")
-        question = cls(clean(text), tuple(" ".join(clean(option).split()) for option in options), style)
+        question = cls(clean(text), tuple(" ".join(clean(option).split()) for option in options), style, clean(system))
         if not question.text:
             raise InputError("The question is empty.")
         if "" in question.options:

@@ -67,8 +67,8 @@ def _parse(entry: str, place: str) -> tuple[str, str]:
     if not colon:
         # A name shows in metrics, so this one must not give a short key away. A position would change with the list.
         name, key = f"key-{hashlib.scrypt(name.encode(), salt=b'groundglass', n=2**14, r=8, p=1).hex()[:8]}", name
-    if not re.fullmatch(r"[\w.-]{1,64}", name, re.ASCII) or not re.fullmatch(r"[!-~]+", key):
-        raise SetupError(f"{place}: write NAME:KEY, with letters, digits, `_.-` in the name and no space in the key.")
+    if not re.fullmatch(r"[\w.-]{1,64}", name, re.ASCII) or not re.fullmatch(r"[\w.~+/=:-]+", key, re.ASCII):
+        raise SetupError(f"{place}: write NAME:KEY in letters, digits and `_.-`. The key may also have `~+/=:`.")
     return name, key
 
 

@@ -83,7 +83,7 @@ def test_bare_key_keeps_its_name_wherever_it_is_listed():
     assert "beta" not in second.identify("beta").app
 
 
-@pytest.mark.parametrize("keys", ["a b:hush", "app:", "app:hush hush", "a:hush,b:hush"])
+@pytest.mark.parametrize("keys", ["a b:hush", "app:", '["hush"]', "app:hush hush", "a:hush,b:hush"])
 def test_bad_key_list_is_refused_without_quoting_it(keys):
     with pytest.raises(SetupError, match="GROUNDGLASS_API_KEYS, entry") as refusal:
         Access(Settings(api_keys=keys))

@@ -17,7 +17,7 @@ from tests.serving import post, service_in_process, wait_until
 pytestmark = pytest.mark.real_model
 
 APPS = ("steady", "blurred", "blank", "idle")
-QUESTIONS = [f"Is there a {thing} in the image?" for thing in ("flag", "woman", "helmet", "person")]
+QUESTIONS = ["Is there a woman in the image?", "Is there a person in the image?", "Is there a flag?", "Is she smiling?"]
 PHOTO = astronaut()
 HEALTHY = dict.fromkeys(APPS[:3], encode(PHOTO, "JPEG"))
 DEGRADED = HEALTHY | {

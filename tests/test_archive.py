@@ -51,7 +51,7 @@ def test_labelled_only_takes_just_the_archives_questions(saved, rebuild):
     contents = json.loads(lzma.decompress(saved[1]))
     contents["answers"] = dict(list(contents["answers"].items())[20:])
     [source] = rebuild(lzma.compress(json.dumps(contents).encode()), labelled_only=True).manifest.provenance.data
-    assert source.questions + source.free_questions == len(contents["answers"])
+    assert source.questions + source.chat_questions == len(contents["answers"])
     assert source.images < 50
 
 

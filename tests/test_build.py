@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ import pytest
 
 from groundglass import Monitor, Settings, prompts
 from groundglass import monitor as monitor_module
+from groundglass.conversation import Job
 from groundglass.engine.engine import Engine
 from groundglass.errors import DataError
 from groundglass.labeller import Labeller
@@ -65,13 +67,14 @@ def test_serving_computes_the_features_that_training_stored(trained, questions_f
     for group in read_dataset([questions_file], 15).groups:
         for record, stored in shards.read(group.digest, probes.feature_names):
             if isinstance(record, Observation):
-                prediction = monitor.predict(group.path, record.question.text, style=record.question.style)
+                prepared = asyncio.run(monitor.prepare(Job.of(group.path, record.question, None)))
+                prediction = asyncio.run(monitor.answer(prepared)).prediction
                 assert prediction.answer == record.reply
                 for name in stored:
                     np.testing.assert_allclose(served[-1][name], stored[name], rtol=1e-4, atol=1e-4, err_msg=name)
                 scores = (prediction.consistency_probability, prediction.mirage_score)
                 assert scores == pytest.approx(probes.score(stored), abs=1e-4)
-    assert len(served) >= 15 + 3 * 2
+    assert len(served) >= 15 + 3 * 4
 
 
 @pytest.mark.parametrize("change", ["nothing", "model", "precision", "tiling", "prompt", "perturbation"])

@@ -97,7 +97,7 @@ def test_logprobs_are_the_same_streamed_and_from_the_cache(chat):
     ("messages", "options", "reason"),
     [
         ([{"role": "user", "content": "Hello"}], {}, "no_image"),
-        ([{"role": "developer", "content": "Be brief."}, user()], {}, "system_prompt"),
+        ([user(), {"role": "developer", "content": "Be brief."}, user()], {}, "history"),
         ([user(), {"role": "assistant", "content": "no"}, {"role": "user", "content": "Sure?"}], {}, "history"),
         ([user("Same?", image(), image())], {}, "several_images"),
         ([user()], {"temperature": 0.7}, "sampled"),
@@ -107,6 +107,10 @@ def test_unmeasured_kind_of_request_says_so(chat, messages, options, reason):
     scores = chat(*messages, **options).reliability
     assert (scores["in_distribution"], scores["reasons"][0]) == (False, reason)
     assert {scores["mirage_score"] is None, scores["consistency_probability"] is None} == {reason == "no_image"}
+
+
+def test_system_prompt_is_no_reason_for_probes_that_were_trained_with_them(chat):
+    assert "system_prompt" not in chat({"role": "system", "content": "Be brief."}, user()).reliability["reasons"]
 
 
 def test_only_greedy_replies_are_cached(chat, http):

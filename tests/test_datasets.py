@@ -6,8 +6,8 @@ import pytest
 from groundglass.errors import DataError
 from groundglass.prompts import Question
 from tests.drawing import shapes
+from training.chat_questions import DESCRIPTION_REQUESTS, add_chat_questions
 from training.datasets import ImageGroup, Origin, read_dataset
-from training.free_questions import DESCRIPTION_REQUESTS, add_free_questions
 
 ROWS = [{"image": "in/a.png", "question": "Qué?"}, {"image": "in/b.png", "question": "N?", "options": ["1", "2"]}]
 CLEAN = "\n".join(map(json.dumps, ROWS))
@@ -75,7 +75,7 @@ def test_unreadable_file_is_named(read, tmp_path):
 
 def test_style_and_reference_answer_are_read(read):
     rows = [
-        {"style": " Free"},
+        {"style": " Free", "system": "Be brief. "},
         {"answer": 2},
         {"answer": False},
         {"answer": "B", "options": ["x", "y"]},
@@ -83,17 +83,18 @@ def test_style_and_reference_answer_are_read(read):
     ]
     lines = (json.dumps({"image": "in/a.png", "question": f"Q{n}"} | row) for n, row in enumerate(rows))
     [group] = read("\n".join(lines)).groups
+    assert next(iter(group.questions)).system == "Be brief."
     assert [question.style for question in group.questions] == ["free", *["short"] * 4]
     assert [origin.reference(question) for question, origin in group.questions.items()] == [None, "2", "no", "y", None]
 
 
-def test_free_questions_come_from_every_file_and_are_the_same_in_every_run():
+def test_chat_questions_come_from_every_file_and_are_the_same_in_every_run():
     def free(digest):
         asked = {Question(f"Q{n}"): Origin(Path("many" if n else "few"), n) for n in range(9)}
-        add_free_questions(
+        add_chat_questions(
             group := ImageGroup(digest, Path(), asked | {Question("C", ("x", "y")): asked[Question("Q0")]})
         )
-        return {question.text for question in group.questions if question.style == "free"}
+        return {question.text for question in group.questions if question.style == "free" and not question.system}
 
     chosen = [free(f"{n:x}") for n in range(90)]
     assert chosen[7] == free("7")

@@ -78,7 +78,7 @@ def test_statistics_equal_the_plain_logits(engine, reference):
     plain = torch.distributions.Categorical(logits=output.logits[0, prompt - 1 : -1])
     top = plain.logits.topk(2).values
     expected = torch.stack([top[:, 0], top[:, 0] - top[:, 1], plain.entropy()], dim=1)
-    np.testing.assert_allclose([choice[1:] for choice in generation.choices], expected, atol=1e-4)
+    np.testing.assert_allclose([choice[1:4] for choice in generation.choices], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(("right", "wrong"), [(0, 4), (2, 3), (3, 0), (6, 0), (6, 2)])

@@ -30,6 +30,7 @@ def planted(images=400):
     rows = 5 * images
     features = {name: rng.normal(50, 10, (rows, 16 if name in SITES else 1)).astype(np.float32) for name in NAMES}
     latent = 0.3 * (features[SIGNAL][:, 0] - 50) + 1 + rng.logistic(size=rows)
+    features["output.has_system"][:] = 0
     empty = np.arange(rows) % 5 == 0
     measured = {"consistency": latent > 0, "mirage": latent > 0, "correct": latent > 0}
     measured |= {"log_odds": latent * 0, "least_log_odds": latent, "blind_log_odds": latent}
@@ -114,9 +115,14 @@ def test_departures_from_the_training_data_are_named():
     training, held_out = planted().labelled("consistency").split()
     familiarity = fit_familiarity(training, "site0.image_mean", "site0.last_prompt")
     assert np.mean(list(familiarity.departures(held_out.features).values())) < 0.03
-    moved = ("site0.image_mean", "site0.last_prompt", "output.log_reply_length")
-    for name, reason in zip(moved, ("unfamiliar_image", "unfamiliar_question", "long_answer"), strict=True):
-        departures = familiarity.departures(held_out.features | {name: held_out.features[name] + 70})
+    moved = {
+        "unfamiliar_image": ("site0.image_mean", 70),
+        "unfamiliar_question": ("site0.last_prompt", 70),
+        "long_answer": ("output.log_reply_length", 70),
+        "system_prompt": ("output.has_system", 1),
+    }
+    for reason, (name, shift) in moved.items():
+        departures = familiarity.departures(held_out.features | {name: held_out.features[name] + shift})
         assert [found for found, rows in departures.items() if rows.mean() > 0.9] == [reason]
 
 

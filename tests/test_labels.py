@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import permutations
 from math import log
 
@@ -6,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groundglass import Settings
+from groundglass.conversation import Conversation
 from groundglass.engine.engine import Engine
 from groundglass.images import Picture
 from groundglass.images.perturbations import Strengths, perturb
@@ -76,9 +78,11 @@ def test_labeller_equals_one_plain_generate_per_variant(yes_no_model):
     reference = Reference(yes_no_model, **ONE_TILE)
     labeller = make_labeller(Engine(Settings(model=yes_no_model)))
     questions = [Question("Is there a dog?"), Question("Is it red?"), Question("Any water")]
+    questions += [replace(question, system="Be brief.") for question in questions[:2]]
 
     def reply(image, question):
-        return reference.processor.decode(reference.generate(image, question.prompt, 32), True).strip()
+        turns = Conversation.of(question, with_image=image is not None).turns
+        return reference.processor.decode(reference.chat(turns, image and [image], 32)[1], True).strip()
 
     labels = set()
     for picture in (Picture(shapes(seed)) for seed in range(4)):

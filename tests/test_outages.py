@@ -62,6 +62,18 @@ def test_records_wait_for_postgresql_in_a_bounded_spool(configure, postgres):
         assert post(client, IMAGE).is_success
 
 
+def test_record_deleted_from_the_spool_never_reaches_the_database(configure, postgres):
+    settings = configure(database_url=new_database(postgres))
+    with service_in_process(settings) as client:
+        with postgres.stopped():
+            kept, deleted = (post(client, IMAGE, question).json()["id"] for question in ("Kept?", "Secret?"))
+            assert [client.delete(f"/predictions/{deleted}").status_code for _ in range(2)] == [204, 404]
+            assert not [path for path in settings.records_dir.rglob("*.json") if "Secret" in path.read_text()]
+            assert not was_cached(client, "Secret?")
+        wait_until(lambda: not list(settings.records_dir.rglob("*.json")))
+        assert (kept in stored_ids(client), deleted in stored_ids(client)) == (True, False)
+
+
 def test_write_that_hangs_is_spooled_and_a_deleted_record_does_not_come_back(configure, postgres):
     settings = configure(database_url=(url := new_database(postgres)))
     with service_in_process(settings) as client:
@@ -71,6 +83,7 @@ def test_write_that_hangs_is_spooled_and_a_deleted_record_does_not_come_back(con
             files = {path: path.read_bytes() for path in settings.records_dir.rglob("*.json")}
             assert len(files) == 2
         wait_until(lambda: stored_ids(client) == {kept, deleted})
+        wait_until(lambda: not any(path.exists() for path in files))
         client.delete(f"/predictions/{deleted}").raise_for_status()
     # As if the service had been killed before it removed them.
     for path, contents in files.items():

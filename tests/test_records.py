@@ -92,14 +92,13 @@ def test_kept_image_has_no_metadata_and_expires_with_its_record(configure, datab
     exif = Image.Exif()
     exif[0x013B], exif[0x0112] = "Secret Artist", 6
     file = encode(shapes(0), "JPEG", exif=exif, comment="Secret")
-    with service_in_process(
-        configure(database_url=database_url, records="images", retention_days=3 / 86_400)
-    ) as client:
+    with service_in_process(configure(database_url=database_url, records="images")) as client:
         path = f"/predictions/{post(client, file).json()['id']}"
         png = client.get(f"{path}/images/0").content
         assert decode_image(png).digest == decode_image(file).digest
         with Image.open(BytesIO(png)) as kept:
             assert kept.info == {}
+    with service_in_process(configure(database_url=database_url, retention_days=1e-6)) as client:
         wait_until(lambda: client.get(path).status_code == 404)
         with client.service.recorder.database.engine.connect() as connection:
             assert connection.scalar(select(func.count()).select_from(tables.images)) == 0

@@ -66,4 +66,5 @@ class Archive:
 
 
 def _id(image: str, question: Question) -> str:
-    return f"{image[:16]}-{hashlib.sha256(f'{question.style} {question.prompt}'.encode()).hexdigest()[:12]}"
+    text = f"{question.style} {question.system}\0{question.prompt}"
+    return f"{image[:16]}-{hashlib.sha256(text.encode()).hexdigest()[:12]}"

@@ -21,6 +21,7 @@ class _Line(BaseModel, coerce_numbers_to_str=True):
     question: str
     options: list[str] | None = None
     style: str | None = None
+    system: str | None = None
     answer: JsonValue = None
 
 
@@ -99,7 +100,7 @@ def _read_rows(file: Path, skipped: list[str]) -> Iterator[tuple[Path, Question,
         try:
             line = _parse_line(text)
             style = cast(Style, (line.style or "").strip().lower() or "short")
-            question = Question.parse(line.question, line.options or (), style)
+            question = Question.parse(line.question, line.options or (), style, line.system or "")
         except InputError as error:
             skipped.append(f"{Origin(file, number)}: {error}")
         else:

@@ -17,6 +17,7 @@ from groundglass.probes.metrics import (
     MEAN,
     OUTPUT_STATISTIC,
     PAPER,
+    SYSTEM,
     TEXT_ONLY,
     Figure,
     Metrics,
@@ -75,9 +76,10 @@ def summarise(validated: Validated) -> Metrics:
 
 def _results(validated: Validated, score: str, resamples: Sequence[NDArray[np.intp]]) -> Iterator[Result]:
     table, labels = validated.table, validated.table.labels[score]
-    known, free = table.has(score), table.where("is_free")
-    files = {str(name): known & ~free & (table.sources == name) for name in np.unique(table.sources[known & ~free])}
-    sets = {ALL: known, HELD_OUT: known & table.in_fold(0)} | files | {FREE: known & free}
+    known, system = table.has(score), table.where("has_system")
+    plain, free = known & ~table.from_chat(), known & table.where("is_free") & ~system
+    files = {str(name): plain & (table.sources == name) for name in np.unique(table.sources[plain])}
+    sets = {ALL: known, HELD_OUT: known & table.in_fold(0)} | files | {FREE: free, SYSTEM: known & system}
     aurocs = {name: _aurocs(validated, score, rows, resamples) for name, rows in sets.items() if rows.any()}
     large = [
         name
@@ -123,6 +125,7 @@ def _shares(validated: Validated) -> Iterator[tuple[str, Rows, Rows]]:
     yield "Content-free images with a mirage score over 0.5", table.sources == CONTENT_FREE, mirage
     yield "Sparse drawings taken for content-free", table.sources == SPARSE, predicted["content_free"] > 0
     yield "Real requests marked out of distribution", real, predicted["unfamiliar"] == 1
+    yield "The same, under a system prompt", real & table.where("has_system"), predicted["unfamiliar"] == 1
     yield "Short answers that the mirage label leaves undecided", real & ~free, ~table.has("mirage")
     yield "Free answers that the mirage label leaves undecided", real & free, ~table.has("mirage")
     yield 'Correct "No" answers that the label calls mirages', correct_no, table.labels["mirage"] == 1

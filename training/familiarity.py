@@ -11,6 +11,7 @@ from training.table import Table
 DIRECTIONS = 32
 # Of the images, and of the questions, that come from the same source as the training data.
 FALSE_ALARMS = 0.01
+MIN_SYSTEM_PROMPTS = 50
 
 
 def fit_familiarity(real: Table, of_image: str, of_question: str) -> Familiarity:
@@ -18,6 +19,7 @@ def fit_familiarity(real: Table, of_image: str, of_question: str) -> Familiarity
         _with_limit(real.one_row_per_image(), of_image),
         _with_limit(real, of_question),
         float(real.features[REPLY_LENGTH].max()),
+        knows_system_prompts=bool(real.where("has_system").sum() >= MIN_SYSTEM_PROMPTS),
     )
 
 

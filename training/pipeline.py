@@ -15,10 +15,10 @@ from groundglass.probes.store import Store
 from groundglass.probes.target import Target
 from groundglass.settings import Settings
 from training.archive import Archive
+from training.chat_questions import add_chat_questions
 from training.datasets import Dataset
 from training.evaluation import cross_validate, summarise
 from training.fitting import candidate_features, fit_probes
-from training.free_questions import add_free_questions
 from training.labelling import keep_labelled, label_dataset, make_labeller
 from training.promotion import Verdict, compare
 from training.shards import Shards
@@ -52,7 +52,7 @@ def build(
     shards = Shards(settings.data_dir / "labels", labeller)
     archive = Archive(labels, shards.recipe) if labels else None
     for group in dataset.groups:
-        add_free_questions(group)
+        add_chat_questions(group)
     if labelled_only:
         keep_labelled(dataset, shards, archive)
     label_dataset(dataset, labeller, shards, archive)
@@ -105,8 +105,8 @@ def _sources(dataset: Dataset, table: Table) -> list[Source]:
     sources = []
     for file in sorted(files):
         rows = table[table.sources == file.name]
-        free, checksum = int(rows.where("is_free").sum()), hashlib.sha256(file.read_bytes()).hexdigest()
-        counts = {"questions": len(rows) - free, "free_questions": free, "images": len(set(rows.images))}
+        chat, checksum = int(rows.from_chat().sum()), hashlib.sha256(file.read_bytes()).hexdigest()
+        counts = {"questions": len(rows) - chat, "chat_questions": chat, "images": len(set(rows.images))}
         sources.append(Source(file=file.name, sha256=checksum, **counts))
     return sources
 

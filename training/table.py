@@ -71,6 +71,9 @@ class Table:
         """The rows in which an output statistic, such as `is_free`, is set."""
         return np.asarray(self.features[f"output.{flag}"][:, 0] == 1)
 
+    def from_chat(self) -> Rows:
+        return self.where("is_free") | self.where("has_system")
+
     def labelled(self, label: str) -> "Table":
         return self[self.has(label)]
 
@@ -128,7 +131,7 @@ def load_table(dataset: Dataset, shards: Shards, feature_names: Sequence[str]) -
 
 def _labels_of(seen: Observation, origin: Origin) -> _Labels:
     question = seen.question
-    reference = origin.reference(question) if question.style == "short" else None
+    reference = origin.reference(question) if question.style == "short" and not question.system else None
     correct = None if reference is None else normalise(seen.reply, question.options) == reference
     passes = (seen.log_probabilities, seen.blind_log_probabilities, *seen.variant_log_probabilities.values())
     own, blind, *variants = seen.answer_log_odds(*passes)

@@ -38,6 +38,8 @@ def upgrade() -> None:
     )
     for name in ("app", "probe_version", "image_hash", "in_distribution", "low_consistency", "mirage"):
         op.create_index(f"predictions_by_{name}", "predictions", [name, "id"])
+    for flag in ("in_distribution", "low_consistency", "mirage"):
+        op.create_index(f"predictions_by_app_{flag}", "predictions", ["app", flag, "id"])
     op.create_table(
         "images",
         sa.Column("prediction_id", sa.Uuid, sa.ForeignKey("predictions.id", ondelete="CASCADE"), primary_key=True),

@@ -64,7 +64,7 @@ class Engine:
         draft: Iterable[int] = (),
     ) -> Request:
         """Build a request for one question, ready to submit. Without a view, the model is asked blind."""
-        conversation = Conversation((Turn.asking(question.prompt, view is not None),), question)
+        conversation = Conversation.of(question, with_image=view is not None)
         decoding = Decoding(max_tokens or DEFAULT_MAX_TOKENS[question.style])
         return replace(self.converse(conversation, [view] if view else [], decoding, sites), draft=list(draft))
 

@@ -31,7 +31,7 @@ class Source(BaseModel):
     file: str
     sha256: str
     questions: int
-    free_questions: int
+    chat_questions: int
     images: int
 
 
@@ -87,9 +87,10 @@ class Bundle:
         joblib.dump({"probes": asdict(probes), "test_inputs": test_inputs}, file)
         checksum = hashlib.sha256(file.getvalue()).hexdigest()
         created = datetime.now(UTC).replace(microsecond=0)
+        identity = hashlib.sha256(f"{checksum} {target.key} {provenance.model_dump_json()}".encode()).hexdigest()
         manifest = Manifest(
             format_version=BUNDLE_FORMAT,
-            version=f"{created:%Y%m%d}-{hashlib.sha256((checksum + target.key).encode()).hexdigest()[:8]}",
+            version=f"{created:%Y%m%d}-{identity[:8]}",
             created=created,
             target=target,
             provenance=provenance,
@@ -110,9 +111,14 @@ class Bundle:
         # Before loading, because loading runs whatever the file says.
         if hashlib.sha256(arrays).hexdigest() != manifest.sha256:
             raise _damaged(folder, f"the checksum of {ARRAYS_FILE} is not the manifest's")
-        stored: dict[str, Any] = joblib.load(BytesIO(arrays))
-        probes = Probes.from_plain(stored["probes"])
-        for name, scores in probes.score(stored["test_inputs"])._asdict().items():
+        try:
+            stored: dict[str, Any] = joblib.load(BytesIO(arrays))
+            probes = Probes.from_plain(stored["probes"])
+            scored = probes.score(stored["test_inputs"])
+        except Exception as error:
+            # Unpickling raises nearly every type.
+            raise _damaged(folder, f"{ARRAYS_FILE} holds no probes ({type(error).__name__})") from None
+        for name, scores in scored._asdict().items():
             expected = manifest.test_vectors.get(name, [])
             if len(expected) != len(scores) or not np.allclose(scores, expected, rtol=0, atol=1e-6):
                 raise _damaged(folder, f"its test vectors give other {name} scores than the manifest's")

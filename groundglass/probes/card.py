@@ -28,8 +28,8 @@ The bundle holds no image and no question. The data's own answers were used only
 ## Results
 
 Five folds by image: each row was scored by probes for which every choice was made on the other four folds. This bundle
-is the one that `held out` was scored by. A file's rows are its short answers, and `free` has the free answers of all
-files. Brackets hold 95% intervals over resampled images.
+is the one that `held out` was scored by. A file's rows are its short answers. `free` has the free answers of all files,
+and `system prompt` both kinds under one. Brackets hold 95% intervals over resampled images.
 
 {results}
 
@@ -61,7 +61,7 @@ def shares_table(metrics: Metrics) -> list[list[str]]:
 
 def model_card(manifest: "Manifest") -> str:
     metrics, provenance = manifest.metrics, manifest.provenance
-    data = [[each.file, *map(str, (each.questions, each.free_questions, each.images))] for each in provenance.data]
+    data = [[each.file, *map(str, (each.questions, each.chat_questions, each.images))] for each in provenance.data]
     leads = [
         [result.score, result.data, *(_with_interval(result.rivals[name].lead, "+.3f") for name in _RIVALS)]
         for result in metrics.results
@@ -71,7 +71,7 @@ def model_card(manifest: "Manifest") -> str:
         metrics=metrics,
         provenance=provenance,
         tiling=", with tiling" if manifest.target.preprocessing.get("tiling") else "",
-        data=_markdown([["file", "short questions", "free questions", "images"], *data]),
+        data=_markdown([["file", "short questions", "chat questions", "images"], *data]),
         results=_markdown(results_table(metrics)),
         means="".join(
             f"The mean for {result.score} is over {', '.join(result.files)}.\n"

@@ -11,7 +11,7 @@ from groundglass.prediction import Reason
 if TYPE_CHECKING:
     from groundglass.probes.features import Features
 
-REPLY_LENGTH = "output.log_reply_length"
+REPLY_LENGTH, HAS_SYSTEM = "output.log_reply_length", "output.has_system"
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,16 @@ class Familiarity:
     image: Subspace
     question: Subspace
     log_longest_reply: float
+    knows_system_prompts: bool
 
     @property
     def feature_names(self) -> list[str]:
-        return [self.image.feature, self.question.feature, REPLY_LENGTH]
+        return [self.image.feature, self.question.feature, REPLY_LENGTH, HAS_SYSTEM]
 
     def departures(self, features: "Features") -> dict[Reason, NDArray[np.bool_]]:
         return {
             "unfamiliar_image": self.image.distance(features) > self.image.limit,
             "unfamiliar_question": self.question.distance(features) > self.question.limit,
             "long_answer": features[REPLY_LENGTH][..., 0] > self.log_longest_reply,
+            "system_prompt": (features[HAS_SYSTEM][..., 0] == 1) & (not self.knows_system_prompts),
         }

@@ -31,6 +31,7 @@ class _Statistics(NamedTuple):
     says_yes: bool
     says_no: bool
     has_options: bool
+    has_system: bool
     is_free: bool
     is_prose: bool
     log_reply_length: float
@@ -65,6 +66,7 @@ def _statistics(question: Question, generation: Generation) -> _Statistics:
         says_yes=answer == "yes",
         says_no=answer == "no",
         has_options=bool(question.options),
+        has_system=bool(question.system),
         is_free=question.style == "free",
         is_prose=is_prose(question, generation.text),
         log_reply_length=math.log(len(generation.choices)),

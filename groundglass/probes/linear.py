@@ -42,7 +42,7 @@ class Probes:
     def from_plain(cls, stored: dict[str, Any]) -> "Probes":
         """The inverse of `dataclasses.asdict`."""
         known = stored["familiarity"]
-        familiarity = Familiarity(Subspace(**known["image"]), Subspace(**known["question"]), known["log_longest_reply"])
+        familiarity = Familiarity(**known | {name: Subspace(**known[name]) for name in ("image", "question")})
         linear = {name: LinearProbe(**stored[name]) for name in ("consistency", "mirage", "content_free")}
         return cls(**linear, familiarity=familiarity)
 

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-ALL, MEAN, FREE, HELD_OUT = "all", "mean of files", "free", "held out"
+ALL, MEAN, FREE, SYSTEM, HELD_OUT = "all", "mean of files", "free", "system prompt", "held out"
 OUTPUT_STATISTIC, PAPER, TEXT_ONLY = "output statistic", "paper's probe", "text only"
 
 

@@ -99,7 +99,8 @@ class Database:
             connection.execute(delete(deletions).where(deletions.c.id < least_id_at(datetime.now(UTC) - age)))
             if self.engine.dialect.name == "sqlite":
                 # Without statistics, SQLite may read a filter's least selective index. PostgreSQL keeps its own.
-                connection.exec_driver_sql("PRAGMA optimize = 0x10002")
+                connection.exec_driver_sql("PRAGMA analysis_limit = 10000")
+                connection.exec_driver_sql("ANALYZE")
 
     def _scrub(self) -> None:
         """SQLite's journal holds old pages until it is emptied."""

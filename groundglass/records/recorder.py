@@ -16,7 +16,7 @@ from groundglass.errors import UnavailableError
 from groundglass.records.connection import open_database
 from groundglass.records.database import Database, Filters
 from groundglass.records.record import Deletion, Entry, Record
-from groundglass.records.spool import Spool, spool_full
+from groundglass.records.spool import M, Spool, spool_full
 from groundglass.settings import Settings
 
 T = TypeVar("T")
@@ -30,7 +30,9 @@ _TIDY_EVERY = timedelta(hours=1)
 
 class Recorder:
     def __init__(self, settings: Settings) -> None:
-        self.spool = Spool(settings.records_dir / "spool", int(settings.spool_mb * 2**20))
+        self.spool = Spool(settings.records_dir / "spool", Entry, settings.spool_mb * 2**20)
+        # Of spooled records: the write that failed may still have reached the database.
+        self._deleted = Spool(settings.records_dir / "deleted", Deletion)
         self.database = Database(open_database(settings))
         self.database_up = True
         self._retention = timedelta(days=settings.retention_days)
@@ -53,9 +55,11 @@ class Recorder:
                 return
             except UnavailableError as error:
                 self._mark_down(error)
-        await asyncio.to_thread(self.spool.add, entry)
+        await asyncio.to_thread(self.spool.add, entry.record.id, entry)
 
     async def get(self, record_id: UUID) -> Entry | None:
+        if await asyncio.to_thread(self._deleted.get, record_id):
+            return None
         spooled = await asyncio.to_thread(self.spool.get, record_id)
         return spooled or await self._read(lambda: self.database.get(record_id))
 
@@ -63,11 +67,13 @@ class Recorder:
         return await self._read(lambda: self.database.page(filters, before, limit))
 
     async def delete(self, entry: Entry) -> Deletion:
-        """Needs the database, even for a record in the spool: the write that failed may still have reached it."""
         deletion = Deletion(
             record_id=entry.record.id, cache_key=entry.cache_key, image_hashes=entry.record.image_hashes
         )
-        await self._read(lambda: self.database.delete(deletion))
+        if deletion.record_id in self.spool.ids():
+            await asyncio.to_thread(self._deleted.add, deletion.record_id, deletion)
+        else:
+            await self._read(lambda: self.database.delete(deletion))
         await asyncio.to_thread(self.spool.remove, deletion.record_id)
         return deletion
 
@@ -76,9 +82,8 @@ class Recorder:
         now = datetime.now(UTC)
         try:
             recent = await self._read(lambda: self.database.deletions_since(self._deletions_read - _DELETION_LAG))
-            for record_id in self.spool.ids():
-                await self._write(partial(self._move, record_id))
-                self._mark_up()
+            await self._empty(self._deleted, self.database.delete)
+            await self._empty(self.spool, self.database.add)
             self._mark_up()
             await self._read(lambda: self.database.expire(self._retention))
             if now - self._tidied > _TIDY_EVERY:
@@ -94,17 +99,21 @@ class Recorder:
     def close(self) -> None:
         self.database.engine.dispose()
 
-    def _move(self, record_id: UUID) -> None:
-        if record_id in self._damaged:
-            return
+    async def _empty(self, spool: Spool[M], apply: Callable[[M], None]) -> None:
+        for record_id in spool.ids():
+            if record_id not in self._damaged:
+                await self._write(partial(self._move, spool, record_id, apply))
+                self._mark_up()
+
+    def _move(self, spool: Spool[M], record_id: UUID, apply: Callable[[M], None]) -> None:
         try:
-            if entry := self.spool.get(record_id):
-                self.database.add(entry)
+            if item := spool.get(record_id):
+                apply(item)
         except ValidationError:
             self._damaged.add(record_id)
             logger.error("A file in the spool is damaged, and is left there.", extra={"record_id": str(record_id)})
         else:
-            self.spool.remove(record_id)
+            spool.remove(record_id)
 
     def _mark_up(self) -> None:
         if not self.database_up:

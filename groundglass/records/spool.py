@@ -1,20 +1,25 @@
-"""Records that wait on disk for the database to come back, one file each."""
+"""What waits on disk for the database to come back, in one file for each record."""
 
+import math
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import Generic, TypeVar
 from uuid import UUID
+
+from pydantic import BaseModel
 
 from groundglass.errors import UnavailableError
 from groundglass.files import write_atomically
-from groundglass.records.record import Entry
+
+M = TypeVar("M", bound=BaseModel)
 
 
-class Spool:
-    def __init__(self, folder: Path, max_bytes: int) -> None:
+class Spool(Generic[M]):
+    def __init__(self, folder: Path, model: type[M], max_bytes: float = math.inf) -> None:
         for private in (folder.parent, folder):
             private.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder, self._max_bytes = folder, max_bytes
+        self._folder, self._model, self._max_bytes = folder, model, max_bytes
         self._lock = threading.Lock()
         self._sizes: dict[UUID, int] = {}
         self.bytes = 0
@@ -29,21 +34,21 @@ class Spool:
         with self._lock:
             return sorted(self._sizes)
 
-    def add(self, entry: Entry) -> None:
-        data = entry.model_dump_json().encode()
+    def add(self, record_id: UUID, item: M) -> None:
+        data = item.model_dump_json().encode()
         with self._lock:
             self.full = self.bytes + len(data) > self._max_bytes
             if self.full:
                 raise spool_full()
             try:
-                write_atomically(self._path(entry.record.id), data, private=True)
+                write_atomically(self._path(record_id), data, private=True)
             except OSError as error:
                 raise UnavailableError(f"Neither the database nor the spool takes records: {error.strerror}.") from None
-            self._count(entry.record.id, len(data))
+            self._count(record_id, len(data))
 
-    def get(self, record_id: UUID) -> Entry | None:
+    def get(self, record_id: UUID) -> M | None:
         try:
-            return Entry.model_validate_json(self._path(record_id).read_bytes())
+            return self._model.model_validate_json(self._path(record_id).read_bytes())
         except FileNotFoundError:
             return None
 
@@ -54,8 +59,8 @@ class Spool:
                 self.bytes, self.full = self.bytes - size, False
 
     def _count(self, record_id: UUID, size: int) -> None:
+        self.bytes += size - self._sizes.get(record_id, 0)
         self._sizes[record_id] = size
-        self.bytes += size
 
     def _path(self, record_id: UUID) -> Path:
         return self._folder / f"{record_id}.json"

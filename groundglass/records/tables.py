@@ -17,8 +17,10 @@ from sqlalchemy import (
 
 metadata = MetaData()
 
-# Each has an index that ends in the id, so that a filtered page costs the same in any size of table.
-FILTERS = ("app", "probe_version", "image_hash", "in_distribution", "low_consistency", "mirage")
+_FLAGS = ("in_distribution", "low_consistency", "mirage")
+FILTERS = ("app", "probe_version", "image_hash", *_FLAGS)
+# Each ends in the id, so that a filtered page costs the same in any size of table. Most keys see only their own app.
+_INDEXED = [*((name,) for name in FILTERS), *(("app", flag) for flag in _FLAGS)]
 
 predictions = Table(
     "predictions",
@@ -33,7 +35,7 @@ predictions = Table(
     *(Column(name, Boolean, nullable=False) for name in ("in_distribution", "low_consistency", "mirage", "cached")),
     *(Column(name, JSON) for name in ("options", "earlier_messages", "reasons", "image", "image_hashes", "timings_ms")),
     Column("images_kept", Integer, nullable=False),
-    *(Index(f"predictions_by_{name}", name, "id") for name in FILTERS),
+    *(Index(f"predictions_by_{'_'.join(names)}", *names, "id") for names in _INDEXED),
 )
 
 images = Table(
