@@ -36,6 +36,8 @@ def main() -> None:
         "a rare app's mirages": {"app": "rare", "mirage": "true"},
         "three flags": {"low_consistency": "true", "mirage": "true", "in_distribution": "false"},
         "an old probe version": {"probe_version": "v0"},
+        "an app's, of that version": {"probe_version": "v0", "app": "app3"},
+        "a rare app's, of that version": {"probe_version": "v0", "app": "rare"},
         "one image": {"image_hash": f"{7:064x}", "app": "app3"},
         "no match": {"app": "absent", "in_distribution": "true"},
     }

@@ -6,16 +6,17 @@ from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection, Engine, delete, exc, insert, select
+from sqlalchemy import Connection, Engine, delete, desc, exc, insert, select, tuple_
 
 from groundglass.errors import UnavailableError
 from groundglass.identifiers import least_id_at, new_id
 from groundglass.prediction import is_low_consistency, is_mirage
 from groundglass.records.record import Deletion, Entry, Record
-from groundglass.records.tables import FILTERS, deletions, images, predictions
+from groundglass.records.tables import FILTERS, INDEXES, deletions, images, predictions
 
 # Small enough that expiring a backlog never holds up a request's write for long.
 _EXPIRED_AT_ONCE = 1000
+_LAST_ID = UUID(int=2**128 - 1)
 _NAME = r"^[\w.-]{1,128}$"
 
 
@@ -62,13 +63,16 @@ class Database:
 
     def page(self, filters: Filters, before: UUID | None, limit: int) -> list[Record]:
         """Newest first."""
-        given, key = filters.model_dump(exclude_none=True), predictions.c.id
-        conditions = [predictions.c[name] == given[name] for name in FILTERS if name in given]
-        conditions += [key >= least_id_at(filters.since)] if filters.since else []
-        if ends := [end for end in (before, filters.until and least_id_at(filters.until)) if end]:
-            conditions.append(key < min(ends))
+        given = filters.model_dump(exclude_none=True)
+        index = next((names for names in INDEXES if given.keys() >= set(names)), ())
+        start = least_id_at(filters.since) if filters.since else UUID(int=0)
+        end = min(filter(None, (before, filters.until and least_id_at(filters.until), _LAST_ID)))
+        # A range of that index, and not equalities: with those, PostgreSQL walks the ids past all newer rows.
+        order, values = [predictions.c[name] for name in (*index, "id")], [given[name] for name in index]
+        conditions = [tuple_(*order) >= (*values, start), tuple_(*order) < (*values, end)]
+        conditions += [predictions.c[name] == given[name] for name in FILTERS if name in given and name not in index]
         with self._transaction() as connection:
-            rows = connection.execute(select(predictions).where(*conditions).order_by(key.desc()).limit(limit))
+            rows = connection.execute(select(predictions).where(*conditions).order_by(*map(desc, order)).limit(limit))
             return [Record.model_validate(row._asdict()) for row in rows]
 
     def delete(self, deletion: Deletion) -> None:

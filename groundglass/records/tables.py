@@ -18,9 +18,15 @@ from sqlalchemy import (
 metadata = MetaData()
 
 _FLAGS = ("in_distribution", "low_consistency", "mirage")
-FILTERS = ("app", "probe_version", "image_hash", *_FLAGS)
-# Each ends in the id, so that a filtered page costs the same in any size of table. Most keys see only their own app.
-_INDEXED = [*((name,) for name in FILTERS), *(("app", flag) for flag in _FLAGS)]
+FILTERS = ("image_hash", "probe_version", "app", *_FLAGS)
+# In the order in which a listing prefers them. Each ends in the id, so that a page costs the same in any size of table.
+INDEXES = [
+    ("image_hash",),
+    ("probe_version",),
+    *(("app", flag) for flag in _FLAGS),
+    *((flag,) for flag in _FLAGS),
+    ("app",),
+]
 
 predictions = Table(
     "predictions",
@@ -35,7 +41,7 @@ predictions = Table(
     *(Column(name, Boolean, nullable=False) for name in ("in_distribution", "low_consistency", "mirage", "cached")),
     *(Column(name, JSON) for name in ("options", "earlier_messages", "reasons", "image", "image_hashes", "timings_ms")),
     Column("images_kept", Integer, nullable=False),
-    *(Index(f"predictions_by_{'_'.join(names)}", *names, "id") for names in _INDEXED),
+    *(Index(f"predictions_by_{'_'.join(names)}", *names, "id") for names in INDEXES),
 )
 
 images = Table(
