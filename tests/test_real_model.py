@@ -1,5 +1,6 @@
 """The default model and its shipped probes. The first run downloads the model (1 GB)."""
 
+import base64
 import json
 import re
 import subprocess
@@ -102,7 +103,7 @@ def test_readme_curl_under_default_settings(client):
         script = script.replace(":8000", f":{tuned.base_url.port}")
         reply = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True).stdout
     assert re.search(r'"answer":"Yes\.?","consistency_probability":0\.9\d+,"mirage_score":0\.[0-4]', reply), reply
-    _, *exact = outcome(post(client, encode(astronaut()), "Is there a flag in the image?"))
+    _, *exact = outcome(post(client, encode(astronaut()), "Is there a person in the image?"))
     assert [json.loads(reply)[name] for name in SCORES] == pytest.approx(exact, abs=0.03)
 
 
@@ -110,6 +111,19 @@ def test_readme_curl_under_default_settings(client):
 def test_blank_image_is_a_mirage(client, colour):
     *_, mirage_score = outcome(post(client, encode(Image.new("RGB", (400, 300), colour)), "What animal is this?"))
     assert mirage_score > 0.5
+
+
+def test_system_prompt_neither_hides_a_blank_nor_makes_a_photograph_unfamiliar(client):
+    def reliability(image):
+        url = f"data:image/png;base64,{base64.b64encode(encode(image)).decode()}"
+        content = [{"type": "text", "text": "Is there a person?"}, {"type": "image_url", "image_url": {"url": url}}]
+        system = {"role": "system", "content": "You check customers' photos. Reply briefly."}
+        reply = client.post("/v1/chat/completions", json={"messages": [system, {"role": "user", "content": content}]})
+        return reply.json()["reliability"]
+
+    photo, blank = reliability(astronaut()), reliability(Image.new("RGB", (400, 300)))
+    assert photo["reasons"] == []
+    assert photo["mirage_score"] < 0.5 < blank["mirage_score"]
 
 
 def test_unfamiliar_requests_say_why(monitor):

@@ -15,8 +15,10 @@ MIN_SYSTEM_PROMPTS = 50
 
 
 def fit_familiarity(real: Table, of_image: str, of_question: str) -> Familiarity:
+    # A system prompt comes before the image, and so moves its states.
+    _, distinct = np.unique(np.c_[real.images, real.where("has_system")], axis=0, return_index=True)
     return Familiarity(
-        _with_limit(real.one_row_per_image(), of_image),
+        _with_limit(real[distinct], of_image),
         _with_limit(real, of_question),
         float(real.features[REPLY_LENGTH].max()),
         knows_system_prompts=bool(real.where("has_system").sum() >= MIN_SYSTEM_PROMPTS),
