@@ -33,7 +33,10 @@ def main() -> None:
         for scored in (False, True) if index % 2 else (True, False):
             started = perf_counter()
             [alone] = engine.generate([engine.ask(view, question, sites=sites if scored else ())])
-            scores = probes.score(extract_features(question, alone)) if scored else None
+            scores = None
+            if scored:
+                scores = probes.score(features := extract_features(question, alone))
+                probes.familiarity.departures(features)
             seconds[index, int(scored)] = perf_counter() - started
             if scores and alone.tokens == together.tokens:
                 drifts.append(np.abs(np.subtract(scores, probes.score(extract_features(question, together)))).max())

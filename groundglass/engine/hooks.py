@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import IntEnum
 from functools import partial
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -70,12 +71,13 @@ class Pool:
         """Copy to the host, once. A pooling over no tokens, such as an empty answer's, is zero."""
         if not self.sites:
             return {}
-        sums = dict(zip(self.taps, self._sums.cpu().split(self._widths, dim=1), strict=True))
-        pooled = {}
+        sums, means, pooled = self._sums.cpu().numpy(), {}, {}
+        for pooling in {site.pooling for site in self.sites}:
+            roles = list(POOLED_ROLES[pooling])
+            means[pooling] = sums[roles].sum(axis=0) / np.float32(max(1, sum(self._counts[role] for role in roles)))
+        columns = dict(zip(self.taps, starmap(slice, pairwise(accumulate(self._widths, initial=0))), strict=True))
         for site in self.sites:
-            roles = list(POOLED_ROLES[site.pooling])
-            count = max(1, sum(self._counts[role] for role in roles))
-            mean = sums[site.component, site.layer].numpy()[roles].sum(axis=0) / np.float32(count)
+            mean = means[site.pooling][columns[site.component, site.layer]]
             pooled[site] = mean if site.head is None else mean.reshape(heads, -1)[site.head]
         return pooled
 

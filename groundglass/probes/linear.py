@@ -1,6 +1,7 @@
 """The probes themselves: weights over named features, and the two scores that they give."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,9 +22,13 @@ class LinearProbe:
     bias: float
 
     def logit(self, features: "Features") -> NDArray[np.float64]:
-        return np.asarray(
-            self.bias + sum(features[name] @ weight.astype(np.float64) for name, weight in self.weights.items())
-        )
+        joined = np.concatenate([features[name] for name in self.weights], axis=-1)
+        # Not `@`: at this length BLAS wakes its threads, which then spin against the engine's.
+        return np.asarray(self.bias + (joined * self._joined).sum(axis=-1))
+
+    @cached_property
+    def _joined(self) -> NDArray[np.float64]:
+        return np.concatenate(list(self.weights.values()), dtype=np.float64)
 
 
 class Scores(NamedTuple):
