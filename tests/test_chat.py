@@ -97,7 +97,7 @@ def test_logprobs_are_the_same_streamed_and_from_the_cache(chat):
     ("messages", "options", "reason"),
     [
         ([{"role": "user", "content": "Hello"}], {}, "no_image"),
-        ([user(), {"role": "developer", "content": "Be brief."}, user()], {}, "history"),
+        ([user(), {"role": "developer", "content": "Be brief."}, {"role": "user", "content": "Q"}], {}, "history"),
         ([user(), {"role": "assistant", "content": "no"}, {"role": "user", "content": "Sure?"}], {}, "history"),
         ([user("Same?", image(), image())], {}, "several_images"),
         ([user()], {"temperature": 0.7}, "sampled"),
