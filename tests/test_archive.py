@@ -71,8 +71,9 @@ def test_another_file_is_never_overwritten(rebuild, tmp_path):
     assert (tmp_path / "labels.json.xz").read_bytes() == b"my notes"
 
 
-def test_shipped_labels_open_whole(monkeypatch):
-    path = Path(__file__).parents[1] / "labels" / "smolvlm-500m.json.xz"
+@pytest.mark.parametrize("model", ["smolvlm-500m", "smolvlm-256m"])
+def test_shipped_labels_open_whole(monkeypatch, model):
+    path = Path(__file__).parents[1] / "labels" / f"{model}.json.xz"
     contents = json.loads(lzma.decompress(path.read_bytes()))
     archive = Archive(path, contents["recipe"])
     # The questions are not in the repository, so each answer is looked up by its id.
