@@ -69,6 +69,7 @@ def _ask(arguments: argparse.Namespace) -> None:
 
 def _list(_: argparse.Namespace) -> None:
     from groundglass.probes.bundle import Manifest
+    from groundglass.probes.metrics import ALL
     from groundglass.probes.store import SHIPPED, Store
 
     store = Store(groundglass.Settings().store_dir)
@@ -81,7 +82,7 @@ def _list(_: argparse.Namespace) -> None:
         except groundglass.BundleError:
             rows.append([version, ", ".join([*status, "unreadable"]), "", "", "", ""])
             continue
-        overall = {result.score: result.auroc.value for result in manifest.metrics.results if result.data == "all"}
+        overall = {result.score: result.auroc.value for result in manifest.metrics.results if result.data == ALL}
         aurocs = [format_figure(overall.get(score)) for score in ("consistency", "mirage")]
         model = manifest.target.model + (" (tiled)" if manifest.target.preprocessing.get("tiling") else "")
         rows.append([version, ", ".join(status), model, str(manifest.metrics.training_images), *aurocs])

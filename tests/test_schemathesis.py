@@ -14,7 +14,7 @@ def test_generated_requests_find_no_server_error(configure, tmp_path):
             "--phases",
             "coverage,fuzzing",
             "--max-examples",
-            "10",
+            "25",
             "--seed",
             "0",
             "--suppress-health-check",
@@ -22,4 +22,4 @@ def test_generated_requests_find_no_server_error(configure, tmp_path):
         ]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
         assert result.returncode == 0, result.stdout[-5000:]
-        assert metric(client.get("/metrics"), "requests_total", outcome="answered") > 1
+        assert metric(client.get("/metrics"), "requests_total", outcome="answered") > 5

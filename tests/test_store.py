@@ -154,7 +154,11 @@ def test_probes_commands(store, first, second, monkeypatch, capsys):
 
 def test_shipped_bundles_load():
     store = Store(SHIPPED)
-    assert store.serving_versions()
+    serving = {
+        manifest.target.model: manifest
+        for manifest in (store.load(v).manifest for v in store.serving_versions().values())
+    }
+    assert serving[Settings().model].metrics.training_images >= 150
     for version in store.folders():
         assert (
             "CC BY 4.0"

@@ -112,7 +112,7 @@ def _aurocs(validated: Validated, score: str, rows: Rows, resamples: Sequence[ND
     statistic[rows] = best_statistic(score, validated.table[rows])
     methods = {score: validated.predicted[score], OUTPUT_STATISTIC: statistic}
     methods |= {name: validated.predicted[f"{score} {name}"] for name in (PAPER, TEXT_ONLY)}
-    draws = [np.flatnonzero(rows), *(drawn[rows[drawn]] for drawn in resamples)]
+    draws = _draws(rows, resamples)
     return {name: np.array([auroc(labels[at], column[at]) for at in draws]) for name, column in methods.items()}
 
 
@@ -139,9 +139,14 @@ def _shares(validated: Validated) -> Iterator[tuple[str, Rows, Rows]]:
 
 
 def _share(of: str, rows: Rows, holds: Rows, resamples: Sequence[NDArray[np.intp]]) -> Share:
-    draws = [np.flatnonzero(rows), *(drawn[rows[drawn]] for drawn in resamples)]
+    draws = _draws(rows, resamples)
     figure = _figure(np.array([holds[at].mean() if len(at) else np.nan for at in draws]))
     return Share(of=of, rows=int(rows.sum()), value=figure.value, interval=figure.interval)
+
+
+def _draws(rows: Rows, resamples: Sequence[NDArray[np.intp]]) -> list[NDArray[np.intp]]:
+    """The rows themselves, and then those of them in each resample."""
+    return [np.flatnonzero(rows), *(drawn[rows[drawn]] for drawn in resamples)]
 
 
 def _figure(values: Column) -> Figure:

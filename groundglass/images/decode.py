@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import math
 import os
 import struct
 from contextlib import suppress
@@ -42,11 +43,7 @@ class Picture:
 
     def to_png(self) -> bytes:
         """The pixels and none of the file's metadata, reduced if they are over 2,048 on a side."""
-        pixels = (
-            self.pixels
-            if max(self.pixels.size) <= _KEPT_SIDE
-            else self.pixels.reduce(-(-max(self.pixels.size) // _KEPT_SIDE))
-        )
+        pixels = self.pixels.reduce(math.ceil(max(self.pixels.size) / _KEPT_SIDE))
         file = BytesIO()
         Image.frombytes("RGB", pixels.size, pixels.tobytes()).save(file, "PNG", compress_level=1)
         return file.getvalue()

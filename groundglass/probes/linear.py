@@ -23,7 +23,7 @@ class LinearProbe:
 
     def logit(self, features: "Features") -> NDArray[np.float64]:
         joined = np.concatenate([features[name] for name in self.weights], axis=-1)
-        # Not `@`: at this length BLAS wakes its threads, which then spin against the engine's.
+        # Not `@`, which BLAS may spread over threads that compete with the engine's.
         return np.asarray(self.bias + (joined * self._joined).sum(axis=-1))
 
     @cached_property
