@@ -14,9 +14,8 @@ from benchmarks.plain import Plain
 from groundglass import Settings
 from groundglass.answers import normalise
 from groundglass.commands import format_table
-from groundglass.images import decode_image
-from training.datasets import ImageGroup, read_dataset
-from training.measures import interval, resample_by_image
+from groundglass.data.groups import ImageGroup, read_dataset
+from groundglass.probes.measures import Resamples, figure
 
 
 @bfloat16_anywhere()
@@ -39,7 +38,7 @@ def main() -> None:
     rows = [[f"{len(asked)} questions, {len(groups)} images", "differ from float32", "accuracy", "its change (95%)"]]
     for name, answers in runs.items():
         gain = (answers == truth).astype(float) - (exact == truth)
-        change = interval([gain[drawn].mean() for drawn in resample_by_image(images)]) or ()
+        change = figure(Resamples(images).mean(gain)).interval or ()
         shares = (f"{share.mean():.1%}" for share in (answers != exact, answers == truth))
         rows.append([name, *shares, " to ".join(f"{bound:+.1%}" for bound in change)])
     print(format_table(rows))
@@ -48,7 +47,7 @@ def main() -> None:
 def _plain(precision: str, groups: list[ImageGroup]) -> Iterator[str]:
     plain = Plain(Settings().model, precision)
     for group in tqdm(groups, f"plain {precision}", unit="image"):
-        yield from plain.answer(decode_image(group.path).pixels, list(group.questions))
+        yield from plain.answer(group.pictures()[0].pixels, list(group.questions))
 
 
 if __name__ == "__main__":

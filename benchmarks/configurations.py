@@ -6,13 +6,12 @@ from unittest.mock import patch
 from tqdm import tqdm
 
 from groundglass import Settings
+from groundglass.data.groups import ImageGroup
 from groundglass.engine import hardware
 from groundglass.engine.engine import Engine
 from groundglass.engine.request import Generation
 from groundglass.engine.sites import Site
-from groundglass.images import decode_image
 from groundglass.prompts import Question
-from training.datasets import ImageGroup
 
 CONFIGURATIONS = {
     "x86-bf16": ("bfloat16", "openvino-int8"),
@@ -28,6 +27,6 @@ def answer_as(name: str, groups: list[ImageGroup], sites: Sequence[Site] = ()) -
     with patch.object(hardware, "runs_natively_on_x86", return_value=backend != "torch"):
         engine = Engine(Settings(device="cpu", precision=precision, backend=backend))
     for group in tqdm(groups, name, unit="image"):
-        view = engine.view(decode_image(group.path).pixels)
+        view = engine.view(group.pictures()[0].pixels)
         generations = engine.generate(engine.ask(view, question, sites=sites) for question in group.questions)
         yield from zip(group.questions, generations, strict=True)

@@ -8,10 +8,9 @@ from time import perf_counter
 from benchmarks.plain import Plain
 from groundglass import Settings
 from groundglass.answers import normalise
+from groundglass.data.groups import read_dataset
 from groundglass.engine.engine import Engine
-from groundglass.images import decode_image
 from groundglass.images.perturbations import perturb
-from training.datasets import read_dataset
 from training.labelling import make_labeller
 
 
@@ -29,9 +28,9 @@ def main() -> None:
     ours = theirs = 0.0
     same, answers, rng = [], 0, random.Random(0)
     for group in groups:
-        picture = decode_image(group.path)
+        [picture] = group.pictures()
         started = perf_counter()
-        observed = labeller.observe(picture, list(group.questions))
+        observed = labeller.observe([picture], list(group.questions))
         ours += perf_counter() - started
 
         images = [picture.pixels, *perturb(picture, labeller.strengths).values()]

@@ -11,9 +11,9 @@ import psutil
 
 from benchmarks.servers import Job, groundglass
 from benchmarks.serving import DESCRIBE
+from groundglass.data.groups import read_dataset
 from groundglass.prompts import DEFAULT_MAX_TOKENS
 from groundglass.settings import Settings
-from training.datasets import read_dataset
 
 # Requests are shuffled within this many, so that a batch holds many images and the cache turns over.
 WINDOW = 250
@@ -27,7 +27,7 @@ def main() -> None:
     arguments = parser.parse_args()
     jobs = []
     for group in read_dataset(arguments.data, arguments.requests).groups:
-        image = group.path.read_bytes()
+        image = group.paths[0].read_bytes()
         jobs += [Job(image, question, DEFAULT_MAX_TOKENS["short"]) for question in group.questions]
     jobs[::20] = [Job(job.image, DESCRIBE, 64) for job in jobs[::20]]
     rng = random.Random(0)

@@ -11,9 +11,9 @@ import numpy as np
 import psutil
 
 from benchmarks.servers import Job, groundglass_client, predict_body
+from groundglass.data.groups import read_dataset
 from groundglass.prompts import DEFAULT_MAX_TOKENS
 from groundglass.settings import Settings
-from training.datasets import read_dataset
 
 FACTOR, CALIBRATION_REQUESTS, READINGS = 10, 8, 6
 
@@ -26,7 +26,7 @@ def main() -> None:
     settings = Settings()
     # More images than the image cache holds, so that each is new.
     bodies = cycle(
-        predict_body(Job(group.path.read_bytes(), next(iter(group.questions)), DEFAULT_MAX_TOKENS["short"]))
+        predict_body(Job(group.paths[0].read_bytes(), next(iter(group.questions)), DEFAULT_MAX_TOKENS["short"]))
         for group in read_dataset(arguments.data, 2000).groups
     )
     seconds: dict[int, list[float]] = defaultdict(list)

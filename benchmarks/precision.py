@@ -9,13 +9,13 @@ from benchmarks.configurations import CONFIGURATIONS, answer_as
 from benchmarks.emulation import bfloat16_anywhere
 from groundglass import Monitor
 from groundglass.commands import format_table
+from groundglass.data.groups import read_dataset
 from groundglass.labels import Observation
 from groundglass.probes.features import extract_features, sites_of
-from groundglass.probes.linear import Scores
-from training.datasets import read_dataset
+from groundglass.probes.measures import auroc, calibration_error
+from groundglass.probes.scores import Scores
 from training.labelling import make_labeller
-from training.measures import auroc, calibration_error
-from training.shards import Shards
+from training.shards import label_shards
 from training.table import is_held_out
 
 
@@ -27,7 +27,7 @@ def main() -> None:
     arguments = parser.parse_args()
     groups = [group for group in read_dataset(arguments.data, arguments.limit).groups if is_held_out(group.digest)]
     monitor = Monitor()
-    probes, shards = monitor.bundle.probes, Shards(monitor.settings.data_dir / "labels", make_labeller(monitor.engine))
+    probes, shards = monitor.store.load_serving(monitor.target).probes, label_shards(make_labeller(monitor.engine))
     observations = []
     for group in groups:
         stored = {seen.question: seen for seen, _ in shards.read(group.digest) if isinstance(seen, Observation)}

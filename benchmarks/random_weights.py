@@ -15,8 +15,8 @@ from groundglass.commands import format_table
 from groundglass.engine.engine import Engine
 from groundglass.engine.hardware import choose_device, choose_precision
 from groundglass.engine.loading import without_video
+from groundglass.probes.features import stored_sites
 from groundglass.prompts import Question
-from training.labelling import stored_sites
 
 QUESTION = Question("Describe this image in great detail.", style="free")
 # Requests at once, and tokens in each answer.

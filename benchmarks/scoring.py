@@ -7,9 +7,8 @@ from time import perf_counter
 import numpy as np
 
 from groundglass import Monitor
-from groundglass.images import decode_image
+from groundglass.data.groups import read_dataset
 from groundglass.probes.features import extract_features, sites_of
-from training.datasets import read_dataset
 
 
 def main() -> None:
@@ -18,11 +17,11 @@ def main() -> None:
     parser.add_argument("--limit", type=int, default=100, help="questions")
     arguments = parser.parse_args()
     monitor = Monitor()
-    engine, probes = monitor.engine, monitor.bundle.probes
+    engine, probes = monitor.engine, monitor.store.load_serving(monitor.target).probes
     sites = sites_of(probes.feature_names)
 
     groups = read_dataset(arguments.data, arguments.limit).groups
-    views = [engine.view(decode_image(group.path).pixels) for group in groups]
+    views = [engine.view(group.pictures()[0].pixels) for group in groups]
     asked = [(view, question) for view, group in zip(views, groups, strict=True) for question in group.questions]
     batched = engine.generate(engine.ask(view, question, sites=sites) for view, question in asked)
 

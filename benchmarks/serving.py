@@ -10,9 +10,9 @@ from time import perf_counter
 from benchmarks.servers import Job, Reply, Server, groundglass, transformers_serve
 from groundglass.answers import normalise
 from groundglass.commands import format_table
+from groundglass.data.groups import ImageGroup, read_dataset
 from groundglass.prompts import DEFAULT_MAX_TOKENS, Question
 from groundglass.settings import Settings
-from training.datasets import ImageGroup, read_dataset
 
 DESCRIBE = Question("Describe this image in great detail.", style="free")
 
@@ -80,7 +80,7 @@ def _jobs(groups: Iterator[ImageGroup], images: int, questions: int | None) -> l
     jobs = []
     for _ in range(images):
         group = next(groups)
-        image = group.path.read_bytes()
+        image = group.paths[0].read_bytes()
         if questions is None:
             jobs.append(Job(image, DESCRIBE, 64))
         else:

@@ -9,10 +9,9 @@ from PIL import Image
 
 from groundglass import Monitor
 from groundglass.commands import format_table
-from groundglass.images import decode_image
+from groundglass.data.groups import read_dataset
 from groundglass.images.perturbations import from_levels
 from groundglass.prompts import Question
-from training.datasets import read_dataset
 from training.table import is_held_out
 
 _RNG = np.random.default_rng(0)
@@ -55,10 +54,10 @@ def main() -> None:
     rows = [["images", "asked", "mirage score over 0.5", "out of distribution"]]
     for kind, make in CONTENT_FREE.items():
         groups = [next(held_out) for _ in range(count)]
-        rows.append(row(kind, ((make(decode_image(each.path).pixels), next(iter(each.questions))) for each in groups)))
+        rows.append(row(kind, ((make(each.pictures()[0].pixels), next(iter(each.questions))) for each in groups)))
     unlike = read_dataset([arguments.unlike]).groups[: 5 * count]
     rows.append(
-        row(arguments.unlike.name, ((decode_image(each.path).pixels, next(iter(each.questions))) for each in unlike))
+        row(arguments.unlike.name, ((each.pictures()[0].pixels, next(iter(each.questions))) for each in unlike))
     )
     print(format_table(rows))
 

@@ -36,7 +36,12 @@ def _quartiles(title: str, metric: str) -> _Panel:
     return _Panel(title, "none", {name: f"histogram_quantile({share}, {buckets})" for name, share in shares.items()})
 
 
-_ROWS = {
+def _audited(title: str, label: str) -> _Panel:
+    query = f'max by (app, bound) (groundglass_audit_rate{{{_APP},label="{label}"}})'
+    return _Panel(title, "percentunit", {"{{app}}: {{bound}}": query})
+
+
+ROWS = {
     "Reliability": [
         _against_limit("Low consistency", LOW_CONSISTENCY),
         _against_limit("Mirages", MIRAGE),
@@ -45,11 +50,37 @@ _ROWS = {
         _quartiles("Mirage score", "mirage_score"),
         _Panel("Out of distribution, by reason", "reqps", {"{{reason}}": _rate("reasons_total", "reason")}),
     ],
+    "Audits": [
+        _audited("True inconsistency, with its 95% interval", "inconsistent"),
+        _audited("True mirages, with their 95% interval", "mirage"),
+        _Panel(
+            "Inconsistent among accepted answers",
+            "percentunit",
+            {
+                "{{bound}}": "max by (bound) (groundglass_audit_accepted_inconsistent)",
+                "stated risk": "max(groundglass_audit_stated_risk)",
+            },
+        ),
+        _Panel("Live AUROC", "none", {"{{score}}: {{bound}}": "max by (score, bound) (groundglass_audit_auroc)"}),
+        _Panel("Live calibration error", "none", {"{{score}}": "max by (score) (groundglass_audit_calibration_error)"}),
+        _Panel(
+            "Audits an hour, and their backlog",
+            "none",
+            {
+                "{{outcome}}": f"3600 * {_rate('audits_total', 'outcome')}",
+                "backlog: {{instance}}": "groundglass_audit_backlog",
+            },
+        ),
+    ],
     "Traffic": [
         _Panel(
             "Answers",
             "reqps",
-            {"{{app}}": _rate("predictions_total", "app"), "{{app}}: cached": _rate("cache_hits_total", "app")},
+            {
+                "{{app}}": _rate("predictions_total", "app"),
+                "{{app}}: cached": _rate("cache_hits_total", "app"),
+                "{{app}}: accepted": _rate("accepted_total", "app"),
+            },
         ),
         _Panel("Outcomes", "reqps", {"{{outcome}}": _rate("requests_total", "outcome")}),
         _Panel(
@@ -85,7 +116,7 @@ def dashboard_file() -> dict[str, Any]:
     board = (
         dashboard.Dashboard("Groundglass").uid("groundglass").refresh("30s").time("now-6h", "now").with_variable(apps)
     )
-    for title, panels in _ROWS.items():
+    for title, panels in ROWS.items():
         board.with_row(dashboard.Row(title))
         for panel in panels:
             built = timeseries.Panel().title(panel.title).unit(panel.unit).min(0).span(8).datasource(DATASOURCE)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 MIN_ANSWERS = 30
 # A rate is degraded when it is over its app's baseline by this much, and by two standard errors more.
 MARGIN = 0.15
+# Probes are stale once this many audits show them past a limit. Fewer would give that error by chance.
+MIN_AUDITS, LEAST_AUROC, GREATEST_CALIBRATION_ERROR = 100, 0.75, 0.15
 
 
 class Timing(NamedTuple):
@@ -89,7 +91,18 @@ def alerts(timing: Timing) -> list[Alert]:
             "warning",
             "{{ $labels.app }} sends images or questions unlike those that the probes were trained on.",
             "Its scores are unmeasured. See the reasons with GET /predictions?in_distribution=false&app=NAME. If this "
-            "traffic is here to stay, build probes on it with python -m training.build.",
+            "traffic is here to stay, learn from its audits with python -m training.build.",
+        ),
+        Alert(
+            "GroundglassProbesStale",
+            f'(max by (score) (groundglass_audit_auroc{{bound="high"}}) < {LEAST_AUROC}'
+            f" or max by (score) (groundglass_audit_calibration_error) > {GREATEST_CALIBRATION_ERROR}"
+            ' or max(groundglass_audit_accepted_inconsistent{bound="low"}) > max(groundglass_audit_stated_risk))'
+            f" and on () max(groundglass_audit_window) >= {MIN_AUDITS}",
+            "warning",
+            "The probes have gone stale: audits show that their scores are not true of this traffic.",
+            "GET /audits and the console say how. Run python -m training.build, which learns from the audits and "
+            "promotes the result if it is better. Until then, send verify=auto or have people check more answers.",
         ),
         Alert(
             "GroundglassErrors",

@@ -3,19 +3,22 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from groundglass.errors import BundleError, GroundglassError, InputError, SetupError, TooLargeError
+from groundglass.errors import BundleError, GroundglassError, InputError, ServiceError, SetupError, TooLargeError
 
 if TYPE_CHECKING:
+    from groundglass.client import Client
     from groundglass.monitor import Monitor
     from groundglass.prediction import Prediction
     from groundglass.settings import Settings
 
 __all__ = [
     "BundleError",
+    "Client",
     "GroundglassError",
     "InputError",
     "Monitor",
     "Prediction",
+    "ServiceError",
     "Settings",
     "SetupError",
     "TooLargeError",

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from groundglass.errors import GroundglassError
 
+SKIPPED_SHOWN = 20
+
 
 @contextmanager
 def exit_on_error(interrupted: str = "Interrupted.") -> Iterator[None]:
@@ -17,6 +19,12 @@ def exit_on_error(interrupted: str = "Interrupted.") -> Iterator[None]:
     except KeyboardInterrupt:
         print(interrupted, file=sys.stderr)
         sys.exit(130)
+
+
+def report_unusable(first: list[str], count: int) -> None:
+    if count:
+        more = [f"and {count - SKIPPED_SHOWN} more"] if count > SKIPPED_SHOWN else []
+        print(f"Rows that cannot be used: {count}", *first[:SKIPPED_SHOWN], *more, sep="\n  ", file=sys.stderr)
 
 
 def format_table(rows: list[list[str]]) -> str:

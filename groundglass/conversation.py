@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from groundglass.errors import InputError, TooLargeError
 from groundglass.identifiers import new_id
-from groundglass.prediction import Reason
+from groundglass.prediction import Reason, Verify
 from groundglass.prompts import MAX_CHARACTERS, Question, clean
 
 if TYPE_CHECKING:
@@ -21,8 +21,8 @@ class Turn(NamedTuple):
     parts: tuple[str | None, ...]
 
     @classmethod
-    def asking(cls, text: str, with_image: bool) -> "Turn":
-        return cls("user", (None, text) if with_image else (text,))
+    def asking(cls, text: str, images: int) -> "Turn":
+        return cls("user", (*[None] * images, text))
 
     @property
     def text(self) -> str:
@@ -36,9 +36,9 @@ class Conversation:
     question: Question
 
     @classmethod
-    def of(cls, question: Question, with_image: bool = True) -> "Conversation":
+    def of(cls, question: Question, images: int = 1) -> "Conversation":
         system = [Turn("system", (question.system,))] if question.system else []
-        return cls((*system, Turn.asking(question.prompt, with_image)), question)
+        return cls((*system, Turn.asking(question.prompt, images)), question)
 
     @classmethod
     def parse(cls, turns: Sequence[Turn]) -> "Conversation":
@@ -87,11 +87,27 @@ class Job:
     decoding: Decoding
     # A chat gets the model's own words rather than an option's text, and its `max_tokens` is only a ceiling.
     chat: bool = False
+    verify: Verify = "none"
+    # An audit needs the image after the reply.
+    audited: bool = False
     id: str = field(default_factory=lambda: str(new_id()))
 
+    def __post_init__(self) -> None:
+        if self.verify not in get_args(Verify):
+            raise InputError(f"verify must be 'none', 'auto' or 'full', not {self.verify!r}.")
+        if self.verify != "none" and not self.repeatable:
+            raise InputError("verify takes one question about images, without earlier turns, temperature or stop.")
+
     @classmethod
-    def of(cls, image: "ImageSource", question: Question, max_tokens: int | None) -> "Job":
-        return cls(Conversation.of(question), [image], Decoding(max_tokens))
+    def of(cls, image: "ImageSource", question: Question, max_tokens: int | None, verify: Verify = "none") -> "Job":
+        return cls(Conversation.of(question), [image], Decoding(max_tokens), verify=verify)
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether its question and images alone give its answer, so that they can be put to the model again."""
+        images = self.conversation.turns[-1].parts.count(None)
+        plain = self.conversation == Conversation.of(self.conversation.question, images)
+        return bool(images) and plain and not self.decoding.temperature and not self.decoding.stop
 
 
 def _tidy(turn: Turn) -> Turn:

@@ -51,3 +51,11 @@ class DataError(GroundglassError):
 
 class UnavailableError(GroundglassError):
     """Records cannot be stored or read at the moment."""
+
+
+class ServiceError(GroundglassError):
+    """The service refused or failed. `status` is None if it could not be reached."""
+
+    def __init__(self, message: str, status: int | None = None, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.status, self.retry_after = status, retry_after

@@ -1,5 +1,6 @@
 """When two sentences give the same answer, by natural-language inference."""
 
+import threading
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -20,6 +21,8 @@ class Judge:
 
     def __init__(self, model: str) -> None:
         self.name = model
+        # A tokenizer refuses to be shared by threads.
+        self._lock = threading.Lock()
 
     def paraphrases(self, question: Question, served: str, replies: Iterable[str]) -> list[str]:
         """The replies that differ from the served one in wording only."""
@@ -32,7 +35,8 @@ class Judge:
             if normalise(reply, question.options) != answer
             and not (settles(question, served) and settles(question, reply))
         ]
-        return [reply for reply in open_cases if self._same(question, served, reply)]
+        with self._lock:
+            return [reply for reply in open_cases if self._same(question, served, reply)]
 
     @torch.inference_mode()
     def _same(self, question: Question, first: str, second: str) -> bool:

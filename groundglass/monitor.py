@@ -9,12 +9,16 @@ from time import perf_counter
 
 from groundglass.answers import chosen_option
 from groundglass.conversation import Job
+from groundglass.decision import consistency_threshold, doubts
 from groundglass.engine.engine import Engine
-from groundglass.engine.request import Generation, Request
+from groundglass.engine.request import Generation, Request, Work
 from groundglass.engine.views import ViewCache
 from groundglass.errors import InputError
+from groundglass.examination import Served
 from groundglass.images import ImageSource, decode_image
-from groundglass.prediction import Answer, Prediction, SeenImage
+from groundglass.images.perturbations import Original, Strengths
+from groundglass.meaning import Judge
+from groundglass.prediction import Answer, Prediction, SeenImage, Verify, in_milliseconds
 from groundglass.probes.bundle import Bundle
 from groundglass.probes.features import extract_features, sites_of
 from groundglass.probes.store import Store
@@ -22,6 +26,7 @@ from groundglass.probes.target import Target
 from groundglass.prompts import DEFAULT_MAX_TOKENS, Question, Style
 from groundglass.settings import Settings
 from groundglass.streaming import Listener, Writer
+from groundglass.verification import Verified, Verifying
 
 
 @dataclass(frozen=True)
@@ -31,11 +36,13 @@ class Prepared:
     job: Job
     request: Request
     # The one whose sites the request captures, even if another serves by the time it is answered.
-    bundle: Bundle
+    bundle: Bundle | None
     seen: list[SeenImage]
     digests: list[str]
-    # As PNG, where the settings ask to keep images.
-    kept_images: list[bytes]
+    # Where the settings ask to keep images, or the job is audited.
+    pngs: list[bytes]
+    # Where the job is verified.
+    originals: list[Original]
     # Equal for jobs that must get the same answer and scores.
     fingerprint: str
     started: float
@@ -45,14 +52,26 @@ class Prepared:
 class Monitor:
     """Answers questions about images and scores each answer. Concurrent calls are batched."""
 
-    def __init__(self, settings: Settings | None = None) -> None:
+    def __init__(self, settings: Settings | None = None, bundle: Bundle | None = None) -> None:
         self.settings = settings or Settings()
         self.engine = Engine(self.settings)
         self.store, self.target = Store(self.settings.store_dir), Target.of(self.engine)
-        self.bundle = self.store.load_serving(self.target)
+        self.bundle = bundle or self._serving_bundle()
+        self.judge = Judge(self.settings.judge_model)
         self.views = ViewCache(self.engine, self.settings.image_cache_mb * 2**20)
         # Few, because decoding an image at the size limit takes over a gigabyte.
-        self._decoders = ThreadPoolExecutor(2, "groundglass-decode")
+        self.decoders = ThreadPoolExecutor(2, "groundglass-decode")
+
+    @property
+    def probe_version(self) -> str | None:
+        return _version(self.bundle)
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """All that a reply depends on, beside the request and the probes."""
+        settings, engine = self.settings, self.engine
+        deciding = (settings.judge_model, settings.risk, settings.risk_confidence)
+        return settings.model, self.target.key, engine.precision, engine.backend, *deciding
 
     def predict(
         self,
@@ -62,14 +81,15 @@ class Monitor:
         options: Sequence[str] = (),
         style: Style = "short",
         max_tokens: int | None = None,
+        verify: Verify = "none",
     ) -> Prediction:
         """Answer one question. `image` is a local path, a file's bytes or a Pillow image.
 
         Raises `InputError` if the image or the text cannot be used.
         """
-        prepared = self._prepare(Job.of(image, Question.parse(question, options, style), max_tokens))
-        [generation] = self.engine.generate([prepared.request])
-        return self._score(prepared, generation, Writer(self.engine.template, ())).prediction
+        job = Job.of(image, Question.parse(question, options, style), max_tokens, verify)
+        [prediction] = self.answer_all([self.prepare_now(job)])
+        return prediction
 
     async def predict_async(
         self,
@@ -79,25 +99,39 @@ class Monitor:
         options: Sequence[str] = (),
         style: Style = "short",
         max_tokens: int | None = None,
+        verify: Verify = "none",
     ) -> Prediction:
         """`predict` without blocking the event loop. Cancelling it stops the model's work."""
-        job = Job.of(image, Question.parse(question, options, style), max_tokens)
+        job = Job.of(image, Question.parse(question, options, style), max_tokens, verify)
         return (await self.answer(await self.prepare(job))).prediction
 
     async def prepare(self, job: Job) -> Prepared:
-        return await asyncio.wrap_future(self._decoders.submit(self._prepare, job))
+        return await asyncio.wrap_future(self.decoders.submit(self.prepare_now, job))
 
     async def answer(self, prepared: Prepared, listener: Listener | None = None) -> Answer:
         writer = Writer(self.engine.template, prepared.job.decoding.stop, listener)
         [future] = self.engine.submit([replace(prepared.request, watch=writer.add)])
-        return self._score(prepared, await asyncio.wrap_future(future), writer)
+        generation, generated = await asyncio.wrap_future(future), perf_counter()
+        work = self._verifying(prepared, generation)
+        verified = await self.engine.run_async(work) if work else None
+        return self._score(prepared, generation, writer, generated, verified)
+
+    def answer_all(self, jobs: Sequence[Prepared]) -> list[Prediction]:
+        """In one batch, so that the same jobs always get the same scores."""
+        generations, generated = self.engine.generate(prepared.request for prepared in jobs), perf_counter()
+        predictions = []
+        for prepared, generation in zip(jobs, generations, strict=True):
+            work, writer = self._verifying(prepared, generation), Writer(self.engine.template, ())
+            answer = self._score(prepared, generation, writer, generated, self.engine.run(work) if work else None)
+            predictions.append(answer.prediction)
+        return predictions
 
     def reload_probes(self) -> None:
         """Take up the bundle that the store now names. If that raises `BundleError`, the present one stays."""
-        if self.store.serving_versions().get(self.target.key) != self.bundle.manifest.version:
-            self.bundle = self.store.load_serving(self.target)
+        if self.store.serving_versions().get(self.target.key) != self.probe_version:
+            self.bundle = self._serving_bundle()
 
-    def _prepare(self, job: Job) -> Prepared:
+    def prepare_now(self, job: Job) -> Prepared:
         started, conversation, engine = perf_counter(), job.conversation, self.engine
         cap, asked = self.settings.max_tokens, job.decoding.max_tokens
         # Chat clients ask for thousands of tokens out of habit. An answer that the cap cuts off says so.
@@ -106,53 +140,78 @@ class Monitor:
             raise InputError(f"max_tokens must be from 1 to {limit}, not {asked}.")
         decoding = replace(job.decoding, max_tokens=asked and min(asked, cap))
         usual = cap if job.chat else min(cap, DEFAULT_MAX_TOKENS[conversation.question.style])
-        views, seen, digests, kept = [], [], [], []
+        views, seen, digests, pngs, originals = [], [], [], [], []
         for picture in map(decode_image, job.images):
             views.append(view := self.views.get(picture))
             seen.append(SeenImage(width=view.size[0], height=view.size[1], frames=picture.frames))
             digests.append(picture.digest)
-            kept += [picture.to_png()] if self.settings.records == "images" else []
+            pngs += [picture.to_png()] if job.audited or self.settings.records == "images" else []
+            originals += [Original.of(picture, Strengths(), view.size)] if job.verify != "none" else []
         bundle = self.bundle
-        sites = sites_of(bundle.probes.feature_names) if views else ()
+        sites = sites_of(bundle.probes.feature_names) if views and bundle else ()
         request = engine.converse(conversation, views, decoding, sites, at_most=usual)
-        model = (self.settings.model, self.target.key, engine.precision, engine.backend, bundle.manifest.version)
-        work = (conversation, digests, seen, decoding, request.max_tokens, job.chat)
-        fingerprint = hashlib.sha256(ascii((model, work)).encode()).hexdigest()
+        work = (conversation, digests, seen, decoding, request.max_tokens, job.chat, job.verify)
+        fingerprint = hashlib.sha256(ascii((self.identity, _version(bundle), work)).encode()).hexdigest()
         job = replace(job, images=())
-        return Prepared(job, request, bundle, seen, digests, kept, fingerprint, started, perf_counter())
+        return Prepared(job, request, bundle, seen, digests, pngs, originals, fingerprint, started, perf_counter())
 
-    def _score(self, prepared: Prepared, generation: Generation, writer: Writer) -> Answer:
-        generated, job, probes = perf_counter(), prepared.job, prepared.bundle.probes
-        question = job.conversation.question
+    def _serving_bundle(self) -> Bundle | None:
+        if self.settings.require_probes or self.target.key in self.store.serving_versions():
+            return self.store.load_serving(self.target)
+        return None
+
+    def _verifying(self, prepared: Prepared, generation: Generation) -> Work[Verified] | None:
+        if (mode := prepared.job.verify) == "none":
+            return None
+        served = Served(prepared.job.conversation.question, prepared.request, generation)
+        probes = prepared.bundle.probes if prepared.bundle else None
+        verifying = Verifying(self.engine, self.judge, prepared.originals, served)
+        return verifying.run(mode, probes, extract_features(served.question, generation))
+
+    def _score(
+        self, prepared: Prepared, generation: Generation, writer: Writer, generated: float, verified: Verified | None
+    ) -> Answer:
+        scoring, job = perf_counter(), prepared.job
+        question, probes = job.conversation.question, prepared.bundle.probes if prepared.bundle else None
         writer.add(generation.choices)
         writer.close()
-        reasons = job.conversation.departures
+        departures = job.conversation.departures
         if job.decoding.temperature:
-            reasons.append("sampled")
-        consistency = mirage = None
-        if prepared.seen:
+            departures.append("sampled")
+        consistency = mirage = verification = None
+        if not probes:
+            departures.append("no_probes")
+        elif prepared.seen:
             features = extract_features(question, generation)
             consistency, mirage = map(float, probes.score(features))
-            reasons += [reason for reason, holds in probes.familiarity.departures(features).items() if holds]
+            departures += [reason for reason, holds in probes.familiarity.departures(features).items() if holds]
+        if verified:
+            consistency, mirage, verification = verified
+        finish_reason = "stop" if writer.stopped else generation.finish_reason
+        least = consistency_threshold(probes, verification, self.settings)
+        reasons = departures + doubts(consistency, mirage, least, cut_off=finish_reason == "length")
         scored = perf_counter()
-        seconds = {
-            "prepare": prepared.ready - prepared.started,
-            "generate": generated - prepared.ready,
-            "score": scored - generated,
-            "total": scored - prepared.started,
-        }
+        seconds = {"prepare": prepared.ready - prepared.started, "generate": generated - prepared.ready}
+        seconds |= {"verify": scoring - generated} if verified else {}
+        seconds |= {"score": scored - scoring, "total": scored - prepared.started}
         prediction = Prediction(
             id=job.id,
             answer=chosen_option(writer.text, () if job.chat else question.options) or writer.text,
             consistency_probability=consistency,
             mirage_score=mirage,
-            in_distribution=not reasons,
+            decision="review" if reasons else "accept",
+            in_distribution=not departures,
             reasons=reasons,
-            finish_reason="stop" if writer.stopped else generation.finish_reason,
+            verification=verification,
+            finish_reason=finish_reason,
             image=prepared.seen[0] if prepared.seen else None,
             model=self.settings.model,
-            probe_version=prepared.bundle.manifest.version,
-            timings_ms={stage: round(1000 * spent, 1) for stage, spent in seconds.items()},
+            probe_version=_version(prepared.bundle),
+            timings_ms=in_milliseconds(seconds),
         )
         usage = {"prompt_tokens": len(prepared.request.prompt), "completion_tokens": len(generation.choices)}
         return Answer(prediction=prediction, tokens=writer.tokens, **usage)
+
+
+def _version(bundle: Bundle | None) -> str | None:
+    return bundle.manifest.version if bundle else None

@@ -4,7 +4,10 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-Reason = Literal[
+Verify = Literal["none", "auto", "full"]
+Decision = Literal["accept", "review"]
+# Why a request is out of distribution.
+Departure = Literal[
     "unfamiliar_image",
     "unfamiliar_question",
     "long_answer",
@@ -13,7 +16,9 @@ Reason = Literal[
     "system_prompt",
     "history",
     "sampled",
+    "no_probes",
 ]
+Reason = Literal[Departure, "below_threshold", "no_threshold", "mirage", "cut_off"]
 # These can change with the traffic. The others follow from how a client is written.
 UNFAMILIAR: frozenset[Reason] = frozenset(("unfamiliar_image", "unfamiliar_question"))
 
@@ -24,8 +29,23 @@ class SeenImage(BaseModel, frozen=True):
     frames: int = Field(description="Frames or pages in the file. The model saw the first.")
 
 
+class Verification(BaseModel, frozen=True):
+    """A field is null if the pass that it comes from was not made."""
+
+    mode: Literal["auto", "full"]
+    ran: list[str] = Field(description="In order: `blind`, `embeddings`, or a variant's name.")
+    changed: dict[str, str | None] = Field(description="The variants that changed the answer, and to what.")
+    majority_answer: str | None = Field(description="Over the original and the variants that ran.")
+    blind_answer: str | None = Field(description="The answer without the image.")
+    evidence: float | None = Field(description="What the image added to the answer's log-odds.")
+    prior_harnessing: float | None = Field(description="For a mirage: what the question added to its log-probability.")
+    mechanism_hypothesis: Literal["textual_bias", "spurious_image"] | None = Field(
+        description="For a mirage: the mechanism that prior harnessing suggests. It is a hypothesis, not a finding."
+    )
+
+
 class Prediction(BaseModel, frozen=True):
-    """The scores and `image` are null only for a chat without an image."""
+    """The scores are null for a chat without an image, and for a model without probes unless it is verified."""
 
     id: str
     answer: str
@@ -35,12 +55,14 @@ class Prediction(BaseModel, frozen=True):
     mirage_score: float | None = Field(
         ge=0, le=1, description="The probability that the answer does not rest on the image."
     )
+    decision: Decision = Field(description="`accept` if there is no reason for review.")
     in_distribution: bool = Field(description="False if the probes were not measured on requests like this one.")
-    reasons: list[Reason] = Field(description="Why `in_distribution` is false.")
+    reasons: list[Reason] = Field(description="Why the answer needs review.")
+    verification: Verification | None
     finish_reason: Literal["stop", "length"] = Field(description="`length` if `max_tokens` cut the answer off.")
     image: SeenImage | None
     model: str
-    probe_version: str
+    probe_version: str | None
     timings_ms: dict[str, float]
 
 
@@ -65,3 +87,7 @@ def is_low_consistency(probability: float | None) -> bool:
 
 def is_mirage(score: float | None) -> bool:
     return score is not None and score > 0.5
+
+
+def in_milliseconds(seconds: dict[str, float]) -> dict[str, float]:
+    return {stage: round(1000 * spent, 1) for stage, spent in seconds.items()}

@@ -64,6 +64,10 @@ class Question:
         return "\n".join(lines)
 
     @property
+    def from_chat(self) -> bool:
+        return self.style == "free" or bool(self.system)
+
+    @property
     def likely_punctuation(self) -> str:
         """Short answers tend to read `Yes.` or `Answer: B`."""
         return "" if self.style == "free" else ":" if self.options else "."

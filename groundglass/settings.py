@@ -37,6 +37,11 @@ class Settings(BaseSettings):
     cuda_graphs: bool = True
     tiling: bool = False
     max_tokens: PositiveInt = 512
+    require_probes: bool = True
+    risk: float = Field(0.1, gt=0, le=0.5)
+    risk_confidence: float = Field(0.9, ge=0.5, lt=1)
+    audit_rate: float = Field(0.01, ge=0, le=1)
+    audit_memory_mb: NonNegativeFloat = 64
     max_queue: PositiveInt = 64
     timeout_seconds: PositiveFloat = 300
     image_cache_mb: NonNegativeInt = 256
@@ -52,6 +57,7 @@ class Settings(BaseSettings):
     image_hosts: str = ""
     data_dir: Folder = Field(default_factory=lambda: user_data_path("groundglass"))
     model_store: Folder | None = None
+    label_store: str | None = None
 
     def __init__(self, **values: Any) -> None:
         try:
@@ -63,6 +69,10 @@ class Settings(BaseSettings):
     @property
     def store_dir(self) -> Path:
         return self.model_store or self.data_dir / "models"
+
+    @property
+    def labels_location(self) -> str:
+        return self.label_store or str(self.data_dir / "labels")
 
     @property
     def records_dir(self) -> Path:

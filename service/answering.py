@@ -6,6 +6,7 @@ import math
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from time import perf_counter
 from typing import TYPE_CHECKING
 
@@ -15,13 +16,14 @@ from starlette.requests import ClientDisconnect
 
 from groundglass.conversation import Job
 from groundglass.errors import InputError
-from groundglass.prediction import Answer
+from groundglass.prediction import Answer, in_milliseconds
 from groundglass.records.record import Caller, Deletion, Entry, make_record
 from groundglass.records.recorder import Recorder
 from groundglass.settings import Settings
 from groundglass.streaming import Listener
 from service.access import Access
 from service.admission import Admission, QueueFull, while_connected
+from service.auditor import Auditor
 from service.metrics import Metrics
 from service.shared_state import SharedState
 
@@ -40,6 +42,7 @@ class Service:
         self.recorder = Recorder(settings)
         self.admission = Admission(settings.max_queue, settings.timeout_seconds)
         self.metrics = metrics = Metrics(self.access.apps)
+        self.auditor = Auditor(settings, self.recorder, metrics)
         metrics.gauge("queue_depth", "Requests held, waiting or running.", lambda: self.admission.held)
         metrics.gauge("spool_bytes", "Records that wait for the database.", lambda: self.recorder.spool.bytes)
         metrics.gauge("database_up", "1 while the database answers.", lambda: self.recorder.database_up)
@@ -76,10 +79,12 @@ class Service:
     async def answer(self, request: Request, caller: Caller, job: Job, listener: Listener | None = None) -> Answer:
         """Returns once the answer is stored."""
         with _tracer.start_as_current_span("answer", record_exception=False, set_status_on_exception=False) as span:
+            job = replace(job, audited=self.auditor.samples(job))
             prepared, answer, cached = await while_connected(request, self._produce(caller, job, listener))
             started, prediction, key = perf_counter(), answer.prediction, self._cache_key(caller, prepared)
             record = make_record(caller, prepared, prediction, cached, self.settings.records)
-            await self.recorder.add(Entry(record=record, images=prepared.kept_images, cache_key=key))
+            entry = Entry(record=record, images=prepared.pngs[: record.images_kept], cache_key=key)
+            await self.auditor.store(entry, prepared, self.loading.result().target.key)
             if key and not cached:
                 await self.shared.put(key, answer.model_dump_json().encode(), self._cache_seconds)
             self.metrics.observe(caller.app, prediction, cached, perf_counter() - started)
@@ -90,6 +95,7 @@ class Service:
     async def forget(self, *deletions: Deletion) -> None:
         """Clear what the caches hold of deleted records."""
         await self.shared.delete(*(deletion.cache_key for deletion in deletions if deletion.cache_key))
+        await self.auditor.forget([deletion.record_id for deletion in deletions])
         for digest in (digest for deletion in deletions for digest in deletion.image_hashes or ()):
             if monitor := self.monitor:
                 monitor.views.forget(digest)
@@ -102,7 +108,7 @@ class Service:
             return prepared, await monitor.answer(prepared, listener), False
         answer = Answer.model_validate_json(stored)
         timings = {"prepare": prepared.ready - prepared.started, "total": perf_counter() - prepared.started}
-        own = {"id": job.id, "timings_ms": {stage: round(1000 * spent, 1) for stage, spent in timings.items()}}
+        own = {"id": job.id, "timings_ms": in_milliseconds(timings)}
         if listener:
             listener(answer.prediction.answer, answer.tokens)
         return prepared, answer.model_copy(update={"prediction": answer.prediction.model_copy(update=own)}), True
@@ -135,7 +141,8 @@ def _describe(span: trace.Span, caller: Caller, answer: Answer) -> None:
             "gen_ai.usage.input_tokens": answer.prompt_tokens,
             "gen_ai.usage.output_tokens": answer.completion_tokens,
             "groundglass.app": caller.app,
-            "groundglass.probe_version": prediction.probe_version,
+            "groundglass.probe_version": prediction.probe_version or "",
+            "groundglass.decision": prediction.decision,
         }
     )
     for name in ("consistency_probability", "mirage_score"):

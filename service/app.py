@@ -13,7 +13,7 @@ from groundglass.settings import Settings
 from service import problems
 from service.answering import Service
 from service.envelope import Envelope
-from service.routes import chat, health, predict, probes, records
+from service.routes import audits, chat, console, health, predict, probes, records
 from service.upkeep import Upkeep
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ def create_app(settings: Settings, loading: "Future[Monitor]") -> FastAPI:
         chores = asyncio.create_task(upkeep.run())
         yield
         chores.cancel()
+        # An audit that was running hands its claim back.
+        await asyncio.wait([chores])
         # A replica that is being replaced may never see its spool again.
         await service.recorder.catch_up()
         await service.shared.close()
@@ -53,6 +55,6 @@ def create_app(settings: Settings, loading: "Future[Monitor]") -> FastAPI:
     app.add_middleware(Envelope, access=service.access)
     for error in problems.EXPECTED:
         app.add_exception_handler(error, problems.respond)
-    for routes in (predict, chat, records, probes, health):
+    for routes in (predict, chat, records, audits, probes, console, health):
         app.include_router(routes.router)
     return app

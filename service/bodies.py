@@ -1,21 +1,41 @@
 """Reads a request's body, within its limit, into a model."""
 
 import json
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fastapi import HTTPException, Request
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 from starlette.types import Message
 
 from groundglass.errors import InputError, TooLargeError
+from groundglass.images import decode_base64
 from groundglass.images.limits import MAX_IMAGE_BYTES
 
 M = TypeVar("M", bound=BaseModel)
 
 # The largest image in wrapped base64, and room for the text.
 MAX_BODY_BYTES = MAX_IMAGE_BYTES * 3 // 2
+
+
+class WithImage(BaseModel, extra="forbid", coerce_numbers_to_str=True):
+    image: bytes = Field(description="A file in a form; base64 or a `data:` URL in JSON. Up to 25 MB.")
+
+    @field_validator("image", mode="before")
+    @classmethod
+    def _from_base64(cls, value: object) -> object:
+        return decode_base64(value) if isinstance(value, str) else value
+
+
+def body_schema(model: type[WithImage]) -> dict[str, Any]:
+    """For OpenAPI. FastAPI derives a body of one content type only, and these routes take two."""
+    content = {}
+    for media_type, image_format in (("multipart/form-data", "binary"), ("application/json", "byte")):
+        schema = model.model_json_schema()
+        schema["properties"]["image"]["format"] = image_format
+        content[media_type] = {"schema": schema}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 async def read_body(request: Request, model: type[M], or_form: bool = False) -> M:

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 import groundglass
+from groundglass.batch.spread import add_spread_options, positive
 from groundglass.commands import exit_on_error, format_figure, format_table
 from groundglass.prompts import DEFAULT_MAX_TOKENS, Question
 
@@ -32,6 +33,17 @@ def _parser() -> argparse.ArgumentParser:
     ask.add_argument("--style", choices=DEFAULT_MAX_TOKENS, default="short", help="default: %(default)s")
     ask.add_argument("--max-tokens", type=int, metavar="N")
     ask.set_defaults(run=_ask)
+
+    score = commands.add_parser("score", help="answer and score a whole table")
+    score.add_argument("file", metavar="FILE", help="a table with `image` and `question`, or a benchmark's name")
+    score.add_argument("--output", "-o", metavar="FILE", help=".csv, .jsonl or .parquet; default: NAME.scored.csv")
+    score.add_argument("--images", metavar="FOLDER", help="where image paths start; default: the table's folder")
+    score.add_argument("--limit", type=positive, metavar="N", help="only the first N rows")
+    score.add_argument("--max-tokens", type=positive, metavar="N")
+    add_spread_options(score)
+    score.set_defaults(run=_score)
+    for answering in (ask, score):
+        answering.add_argument("--verify", choices=("none", "auto", "full"), default="none", help="default: none")
 
     probes = commands.add_parser("probes", help="list, promote or roll back probe bundles")
     actions = probes.add_subparsers(required=True, metavar="ACTION")
@@ -62,9 +74,20 @@ def _ask(arguments: argparse.Namespace) -> None:
     Question.parse(arguments.question, arguments.options)
     picture = decode_image(arguments.image)
     prediction = groundglass.Monitor().predict(
-        picture, arguments.question, options=arguments.options, style=arguments.style, max_tokens=arguments.max_tokens
+        picture,
+        arguments.question,
+        options=arguments.options,
+        style=arguments.style,
+        max_tokens=arguments.max_tokens,
+        verify=arguments.verify,
     )
     print(prediction.model_dump_json(indent=2))
+
+
+def _score(arguments: argparse.Namespace) -> None:
+    from groundglass.batch.command import score
+
+    score(arguments)
 
 
 def _list(_: argparse.Namespace) -> None:

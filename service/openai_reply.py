@@ -5,17 +5,19 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from groundglass.prediction import Answer, Reason, SeenImage, Token
+from groundglass.prediction import Answer, Decision, Reason, SeenImage, Token, Verification
 
 
 class Reliability(BaseModel):
     id: str
     consistency_probability: float | None
     mirage_score: float | None
+    decision: Decision
     in_distribution: bool
     reasons: list[Reason]
+    verification: Verification | None
     image: SeenImage | None
-    probe_version: str
+    probe_version: str | None
 
 
 class Alternative(BaseModel):

@@ -7,6 +7,7 @@ from pydantic_core import PydanticCustomError
 
 from groundglass.conversation import Conversation, Decoding, Turn
 from groundglass.errors import InputError
+from groundglass.prediction import Verify
 from groundglass.prompts import clean
 
 # Parameters without support, at the value that asks for nothing. Frameworks send them unbidden.
@@ -88,6 +89,7 @@ class ChatRequest(_Strict):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     user: str | None = Field(None, max_length=256, description="Stored with the record.")
+    verify: Verify = Field("none", description="As in `/predict`. It is not OpenAI's, so send it in `extra_body`.")
 
     @field_validator("stop", mode="before")
     @classmethod

@@ -10,9 +10,17 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from groundglass.errors import BundleError, InputError, TooLargeError, UnavailableError, describe_faults
+from groundglass.errors import BundleError, InputError, SetupError, TooLargeError, UnavailableError, describe_faults
 
-EXPECTED = (HTTPException, InputError, RequestValidationError, UnavailableError, BundleError, ClientDisconnect)
+EXPECTED = (
+    HTTPException,
+    InputError,
+    RequestValidationError,
+    UnavailableError,
+    BundleError,
+    SetupError,
+    ClientDisconnect,
+)
 
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _OPENAI_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
@@ -68,6 +76,9 @@ def _classify(error: Exception) -> _Failure:
             return _Failure(422, describe_faults(error.errors()))
         case UnavailableError():
             return _Failure(503, str(error), {"Retry-After": "10"})
+        case SetupError():
+            # Its message can name the operator's folders.
+            return _Failure(503, "A model that this needs cannot be loaded. Check GROUNDGLASS_MODEL and _JUDGE_MODEL.")
         case BundleError():
             return _Failure(409, str(error))
         case ClientDisconnect():

@@ -1,4 +1,4 @@
-"""What a replica does between requests: take up new probes, empty the spool, and follow deletions."""
+"""What a replica does between requests: take up new probes, empty the spool, follow deletions, and audit."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ class Upkeep:
 
     async def run(self) -> None:
         """Apart, so that a database that hangs does not hold up a rollback."""
-        await asyncio.gather(_repeat(self.reload_probes), _repeat(self._follow_records))
+        await asyncio.gather(*map(_repeat, (self.reload_probes, self._follow_records, self._audit, self._measure)))
 
     async def reload_probes(self) -> None:
         if not (monitor := self._service.monitor):
@@ -34,15 +34,23 @@ class Upkeep:
             self._probe_problem = ""
         except BundleError as error:
             if str(error) != self._probe_problem:
-                logger.error("Probes %s go on serving. %s", monitor.bundle.manifest.version, error)
+                logger.error("Probes %s go on serving. %s", monitor.probe_version, error)
             self._probe_problem = str(error)
-        if (version := monitor.bundle.manifest.version) != self._version:
+        if (version := monitor.probe_version or "none") != self._version:
             self._version = version
             self._service.metrics.probes.info({"version": version, "model": monitor.settings.model})
             logger.info("Probes %s serve.", version)
 
     async def _follow_records(self) -> None:
         await self._service.forget(*await self._service.recorder.catch_up())
+
+    async def _audit(self) -> None:
+        if monitor := self._service.monitor:
+            await self._service.auditor.work(monitor)
+
+    async def _measure(self) -> None:
+        if monitor := self._service.monitor:
+            await self._service.auditor.update_metrics(monitor)
 
 
 async def _repeat(chore: Callable[[], Awaitable[None]]) -> None:

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import settings
 
 from groundglass import Settings
+from groundglass.data.groups import read_dataset
 from groundglass.engine.engine import Engine
 from tests import servers
 from tests.drawing import shapes
 from tests.tiny_models import save_model
-from training.datasets import read_dataset
 from training.pipeline import build
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -30,6 +30,8 @@ def _isolated_settings(tmp_path_factory):
         patch.setenv("GROUNDGLASS_PRECISION", "float32")
         # Compiling takes seconds for each model, so only the tests of the compiled tower ask for it.
         patch.setenv("GROUNDGLASS_BACKEND", "torch")
+        # A request that is audited by chance would add work that no test expects.
+        patch.setenv("GROUNDGLASS_AUDIT_RATE", "0")
         yield
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import psycopg
 import pytest
 import redis
+from playwright.sync_api import sync_playwright
 
 from tests.serving import free_port, wait_until
 
@@ -125,3 +126,22 @@ def local_site(respond):
             yield f"127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+@contextmanager
+def browser_page(**options):
+    """A page in headless Chromium. It has the URLs `requested`, and any script error or dialog fails the test."""
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    quiet.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium", "chromium-browser"), args=quiet)
+        page, errors = browser.new_page(**options), []
+        page.requested = []
+        page.on("request", lambda request: page.requested.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on(
+            "dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else errors.append(dialog.dismiss())
+        )
+        yield page
+        browser.close()
+    assert not errors

@@ -7,7 +7,7 @@ from itertools import cycle
 import pytest
 from PIL import Image
 
-from deploy.dashboard import dashboard_file
+from deploy.dashboard import ROWS
 from deploy.rules import Timing
 from groundglass import Settings
 from tests.drawing import astronaut, encode
@@ -65,6 +65,8 @@ def test_degraded_and_blank_images_fire_their_alerts_and_nothing_else_does(tmp_p
             assert baseline()[0] < 0.3
             assert not {app for _, app in watch.delivered()} & {"steady", "idle"}
 
-            for target in (target for panel in dashboard_file()["panels"] for target in panel.get("targets", ())):
-                series = watch.query(target["expr"].replace("$app", ".*").replace("$__rate_interval", "1m"))
-                assert [each for each in series if each["value"][1] != "NaN"], json.dumps(target)
+            # The audits' panels have a test of their own, since no request here is audited.
+            panels = [panel for row, own in ROWS.items() if row != "Audits" for panel in own]
+            for query in (query for panel in panels for query in panel.queries.values()):
+                series = watch.query(query.replace("$app", ".*").replace("$__rate_interval", "1m"))
+                assert [each for each in series if each["value"][1] != "NaN"], json.dumps(query)

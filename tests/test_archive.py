@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 
 from groundglass import Settings
+from groundglass.data.groups import read_dataset
 from groundglass.errors import DataError
 from groundglass.labeller import Labeller
 from groundglass.prompts import Question
 from tests.conftest import QUESTIONS
 from training.archive import Archive
-from training.datasets import read_dataset
 from training.pipeline import build
 
 

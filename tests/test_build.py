@@ -13,16 +13,16 @@ import pytest
 from groundglass import Monitor, Settings, prompts
 from groundglass import monitor as monitor_module
 from groundglass.conversation import Job
+from groundglass.data.groups import read_dataset
 from groundglass.engine.engine import Engine
 from groundglass.errors import DataError
 from groundglass.labeller import Labeller
 from groundglass.labels import Observation
 from groundglass.probes.store import Store
 from training.build import main
-from training.datasets import read_dataset
 from training.labelling import label_dataset, make_labeller
 from training.pipeline import build
-from training.shards import Shards
+from training.shards import label_shards
 
 
 def shard_files(data_dir):
@@ -62,12 +62,12 @@ def test_serving_computes_the_features_that_training_stored(trained, questions_f
     monitor, served = Monitor(trained), []
     extract = monitor_module.extract_features
     monkeypatch.setattr(monitor_module, "extract_features", lambda *given: served.append(extract(*given)) or served[-1])
-    shards = Shards(trained.data_dir / "labels", make_labeller(monitor.engine))
+    shards = label_shards(make_labeller(monitor.engine))
     probes = monitor.bundle.probes
     for group in read_dataset([questions_file], 15).groups:
         for record, stored in shards.read(group.digest, probes.feature_names):
             if isinstance(record, Observation):
-                prepared = asyncio.run(monitor.prepare(Job.of(group.path, record.question, None)))
+                prepared = asyncio.run(monitor.prepare(Job.of(group.paths[0], record.question, None)))
                 prediction = asyncio.run(monitor.answer(prepared)).prediction
                 assert prediction.answer == record.reply
                 for name in stored:
@@ -85,7 +85,7 @@ def test_labels_are_reused_only_under_the_same_recipe(copied, random_model, ques
         monkeypatch.setattr(prompts, "SHORT_SUFFIX", "Be brief.")
     if change == "perturbation":
         labeller.strengths = replace(labeller.strengths, blur_radius=2)
-    label_dataset(read_dataset([questions_file], 5), labeller, Shards(copied.data_dir / "labels", labeller))
+    label_dataset(read_dataset([questions_file], 5), labeller, label_shards(labeller))
     assert len(shard_files(copied.data_dir)) == 50 + (change != "nothing")
 
 

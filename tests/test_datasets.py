@@ -1,13 +1,13 @@
 import json
-from pathlib import Path
 
 import pytest
 
+from groundglass.data.groups import ImageGroup, read_dataset
+from groundglass.data.sources import Origin
 from groundglass.errors import DataError
 from groundglass.prompts import Question
 from tests.drawing import shapes
 from training.chat_questions import DESCRIPTION_REQUESTS, add_chat_questions
-from training.datasets import ImageGroup, Origin, read_dataset
 
 ROWS = [{"image": "in/a.png", "question": "Qué?"}, {"image": "in/b.png", "question": "N?", "options": ["1", "2"]}]
 CLEAN = "\n".join(map(json.dumps, ROWS))
@@ -52,7 +52,7 @@ def test_file_as_people_save_it_gives_the_clean_rows(read, text):
     ("line", "cause"),
     [
         ("image,question", "Expected one JSON object"),
-        ('{"image": "in/a.png"}', "question: Field required"),
+        ('{"image": "in/a.png"}', "question is empty or missing"),
         ('{"image": "in/a.png", "question": " "}', "empty"),
         ('{"image": "in/absent.png", "question": "Q"}', "No such file"),
         ('{"image": "data.jsonl", "question": "Q"}', "not an image"),
@@ -90,9 +90,9 @@ def test_style_and_reference_answer_are_read(read):
 
 def test_chat_questions_come_from_every_file_and_are_the_same_in_every_run():
     def free(digest):
-        asked = {Question(f"Q{n}"): Origin(Path("many" if n else "few"), n) for n in range(9)}
+        asked = {Question(f"Q{n}"): Origin("many" if n else "few", f"line {n}") for n in range(9)}
         add_chat_questions(
-            group := ImageGroup(digest, Path(), asked | {Question("C", ("x", "y")): asked[Question("Q0")]})
+            group := ImageGroup((digest,), (), asked | {Question("C", ("x", "y")): asked[Question("Q0")]})
         )
         return {question.text for question in group.questions if question.style == "free" and not question.system}
 

@@ -61,7 +61,7 @@ def test_streamed_text_is_the_trimmed_reply_before_the_first_stop(engine, text, 
     tokens, parts = engine.template.tokens(text), []
     writer = Writer(engine.template, stop, lambda more, _: parts.append(more))
     for count in range(1, len(tokens) + 1):
-        if writer.add([Choice(token, 0, 0, 0) for token in tokens[:count]]):
+        if writer.add([Choice(token, 0, 0, 0, 0) for token in tokens[:count]]):
             break
     writer.close()
     generated = "".join(token.text for token in writer.tokens)

@@ -4,11 +4,14 @@ import re
 import subprocess
 from pathlib import Path
 
+import kubernetes_validate
 import pytest
 import yaml
 
 from deploy.generate import generated_files
 from deploy.rules import Timing, alerts
+from groundglass import Settings
+from service.routes.health import POLLED
 from tests.monitoring import write_rules
 from tests.servers import program
 
@@ -43,6 +46,17 @@ def dependencies(database):
     return UP | {f'groundglass_{name}{{instance="i"}}': f"{value}+0x900" for name, value in gauges.items()}
 
 
+def audits(window=500, auroc=0.9, error=0.05, least_risk=0.05):
+    gauges = {
+        "window": window,
+        'auroc{score="mirage",bound="high"}': auroc,
+        'calibration_error{score="mirage"}': error,
+        'accepted_inconsistent{bound="low"}': least_risk,
+        "stated_risk": 0.1,
+    }
+    return UP | {f"groundglass_audit_{name}": f"{value}+0x900" for name, value in gauges.items()}
+
+
 @pytest.mark.parametrize(
     ("series", "fires"),
     [
@@ -59,6 +73,11 @@ def dependencies(database):
         pytest.param(answers("mirage", (600, 0, 0)), None, id="idle"),
         pytest.param(answers("mirage", (500, 20, 2), (100, 20, 8)), "Mirages", id="mirages"),
         pytest.param(answers("unfamiliar", (500, 20, 0), (100, 20, 5)), "OutOfDistribution", id="unfamiliar"),
+        pytest.param(audits(), None, id="true scores"),
+        pytest.param(audits(auroc=0.7), "ProbesStale", id="poor ranking"),
+        pytest.param(audits(error=0.2), "ProbesStale", id="poor calibration"),
+        pytest.param(audits(least_risk=0.11), "ProbesStale", id="over the stated risk"),
+        pytest.param(audits(window=50, auroc=0.5), None, id="too few audits"),
         pytest.param(outcomes(answered=10, failed=1), "Errors", id="failures"),
         pytest.param(outcomes(answered=10, failed=0, refused=9, rate_limited=9), None, id="the caller's own errors"),
         pytest.param(latencies(quick=8), "Slow", id="slow"),
@@ -124,3 +143,21 @@ def test_compose_file_is_valid_and_has_no_default_secret(missing, tmp_path):
     )
     assert (result.returncode == 0) == (missing is None), result.stderr
     assert missing in result.stderr if missing else "nvidia" in result.stdout
+
+
+def test_kubernetes_manifests_fit_their_schemas_and_the_service():
+    documents = {
+        each["kind"]: each for each in yaml.safe_load_all((ROOT / "deploy/kubernetes/groundglass.yml").read_text())
+    }
+    for document in documents.values():
+        kubernetes_validate.validate(document, kubernetes_validate.utils.latest_version(), strict=True)
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(
+            documents["Service"] | {"spec": {"port": 1}}, kubernetes_validate.utils.latest_version(), True
+        )
+    pod = documents["Deployment"]["spec"]["template"]
+    assert documents["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
+    assert pod["spec"]["terminationGracePeriodSeconds"] > Settings().timeout_seconds
+    [container], [scaled_on] = pod["spec"]["containers"], documents["HorizontalPodAutoscaler"]["spec"]["metrics"]
+    assert {container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "readiness", "liveness")} < set(POLLED)
+    assert scaled_on["pods"]["metric"]["name"] in (ROOT / "deploy/grafana/dashboards/groundglass.json").read_text()

@@ -10,18 +10,19 @@ from sklearn.metrics import roc_auc_score
 
 from groundglass.errors import DataError
 from groundglass.probes.features import OUTPUT_STATISTICS
-from groundglass.probes.linear import LinearProbe, Probes
+from groundglass.probes.linear import LinearProbe
+from groundglass.probes.measures import Resamples, auroc, calibration_error
+from groundglass.probes.scores import Probes
 from training import ridge
 from training.evaluation import cross_validate, summarise
 from training.familiarity import fit_familiarity
 from training.fitting import fit_probes
-from training.measures import auroc, calibration_error, resample_by_image
 from training.promotion import compare
 from training.table import CONTENT_FREE, Table
 
-SITES = [f"site{n}.{pooling}" for n in range(3) for pooling in ("last_prompt", "answer_mean", "image_mean")]
+SITES = [f"residual.{n}.{pooling}" for n in range(3) for pooling in ("last_prompt", "answer_mean", "image_mean")]
 NAMES = [*SITES, *OUTPUT_STATISTICS]
-SIGNAL, NOISE = "site1.answer_mean", "site0.answer_mean"
+SIGNAL, NOISE = "residual.1.answer_mean", "residual.0.answer_mean"
 
 
 def planted(images=400):
@@ -33,8 +34,8 @@ def planted(images=400):
     features["output.has_system"][:] = 0
     empty = np.arange(rows) % 5 == 0
     measured = {"consistency": latent > 0, "mirage": latent > 0, "correct": latent > 0}
-    measured |= {"log_odds": latent * 0, "least_log_odds": latent, "blind_log_odds": latent}
-    features["site2.image_mean"][empty, :4] += 200
+    measured |= {"log_odds": latent * 0, "least_log_odds": latent, "log_odds.blind": latent}
+    features["residual.2.image_mean"][empty, :4] += 200
     return Table(
         features,
         {name: np.where(empty, np.nan, column) for name, column in measured.items()} | {"content_free": 1.0 * empty},
@@ -58,7 +59,7 @@ def overall(table):
 
 @pytest.fixture(autouse=True)
 def _few_resamples(monkeypatch):
-    monkeypatch.setattr("training.measures.RESAMPLES", 100)
+    monkeypatch.setattr("groundglass.probes.measures.RESAMPLES", 100)
 
 
 def test_planted_signal_is_recovered_and_calibrated():
@@ -113,11 +114,11 @@ def test_ridge_predictions_equal_refits_without_each_image(monkeypatch):
 
 def test_departures_from_the_training_data_are_named():
     training, held_out = planted().labelled("consistency").split()
-    familiarity = fit_familiarity(training, "site0.image_mean", "site0.last_prompt")
+    familiarity = fit_familiarity(training, "residual.0.image_mean", "residual.0.last_prompt")
     assert np.mean(list(familiarity.departures(held_out.features).values())) < 0.03
     moved = {
-        "unfamiliar_image": ("site0.image_mean", 70),
-        "unfamiliar_question": ("site0.last_prompt", 70),
+        "unfamiliar_image": ("residual.0.image_mean", 70),
+        "unfamiliar_question": ("residual.0.last_prompt", 70),
         "long_answer": ("output.log_reply_length", 70),
         "system_prompt": ("output.has_system", 1),
     }
@@ -144,9 +145,20 @@ def test_calibration_error_on_a_worked_case():
 
 
 def test_resamples_keep_an_images_rows_together():
-    for drawn in resample_by_image(np.array(["a", "b", "a", "c"])):
-        counts = np.bincount(drawn, minlength=4)
-        assert (counts[0], counts[1:].sum()) == (counts[2], 3)
+    resamples = Resamples(np.array(["a", "b", "a", "c"]))
+    first, second = (resamples.mean(np.eye(4)[row]) for row in (0, 2))
+    np.testing.assert_array_equal(first, second)
+    assert (first[0], first.min(), first.max()) == (0.25, 0, 0.5)
+
+
+@given(st.lists(st.tuples(st.sampled_from("abcd"), st.booleans(), st.integers(0, 3))))
+def test_resampled_auroc_is_that_of_the_repeated_rows(rows):
+    images, labels, scores = map(np.array, zip(*rows, ("a", 0, 1), ("a", 1, 2), strict=True))
+    resamples = Resamples(images, count=5)
+    for times, found in zip(resamples._times_drawn, resamples.auroc(1.0 * labels, 1.0 * scores), strict=True):
+        drawn = np.repeat(np.arange(len(images)), times[np.unique(images, return_inverse=True)[1]])
+        expected = roc_auc_score(labels[drawn], scores[drawn]) if len(set(labels[drawn])) == 2 else np.nan
+        assert found == pytest.approx(expected, nan_ok=True)
 
 
 @pytest.mark.parametrize(

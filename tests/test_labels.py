@@ -81,13 +81,13 @@ def test_labeller_equals_one_plain_generate_per_variant(yes_no_model):
     questions += [replace(question, system="Be brief.") for question in questions[:2]]
 
     def reply(image, question):
-        turns = Conversation.of(question, with_image=image is not None).turns
+        turns = Conversation.of(question, images=int(image is not None)).turns
         return reference.processor.decode(reference.chat(turns, image and [image], 32)[1], True).strip()
 
     labels = set()
     for picture in (Picture(shapes(seed)) for seed in range(4)):
         variants = perturb(picture, Strengths())
-        for question, (seen, _) in zip(questions, labeller.observe(picture, questions), strict=True):
+        for question, (seen, _) in zip(questions, labeller.observe([picture], questions), strict=True):
             assert seen.reply == reply(picture.pixels, question)
             assert seen.blind_reply == reply(None, question)
             assert seen.variant_replies == {name: reply(image, question) for name, image in variants.items()}

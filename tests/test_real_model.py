@@ -87,7 +87,7 @@ def test_no_added_token_can_be_typed(monitor, reference):
 def test_labelling_and_serving_give_the_same_scores(monitor):
     probes, questions = monitor.bundle.probes, QUESTIONS[:2]
     labeller = Labeller(monitor.engine, sites_of(probes.feature_names), Strengths(), Judge("unused"))
-    for question, (seen, generation) in zip(questions, labeller.observe(Picture(FLOWER), questions), strict=True):
+    for question, (seen, generation) in zip(questions, labeller.observe([Picture(FLOWER)], questions), strict=True):
         served = monitor.predict(FLOWER, question.text, options=question.options)
         scores = probes.score(extract_features(question, generation))
         assert (served.consistency_probability, served.mirage_score) == pytest.approx(scores, abs=1e-3)

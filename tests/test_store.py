@@ -84,7 +84,7 @@ def test_failed_publish_leaves_nothing(store, second, monkeypatch):
     [
         ({"sha256": "0"}, "checksum"),
         ({"test_vectors": {"consistency": [0.5] * 3}}, "test vectors"),
-        ({"format_version": 2, "target": None}, "Upgrade"),
+        ({"format_version": 3, "target": None}, "Upgrade"),
         ({"target": None}, "manifest cannot be read"),
     ],
 )

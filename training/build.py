@@ -1,74 +1,85 @@
-"""Label a dataset with the model, fit the probes, and publish them as a bundle."""
+"""Label data with the model, fit the probes, and publish them as a bundle. Without --data, learn from the audits."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from groundglass.batch.spread import Spread
 from groundglass.commands import exit_on_error, format_table
+from training.options import add_data_options, remember_data, report_skipped
 
-_SKIPPED_SHOWN = 20
+if TYPE_CHECKING:
+    from groundglass.settings import Settings
+    from training.pipeline import Outcome
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m training.build", description=__doc__)
-    parser.add_argument(
-        "--data",
-        nargs="+",
-        action="extend",
-        type=Path,
-        required=True,
-        metavar="FILE",
-        help="JSON Lines files with `image`, `question` and, for choices, `options`",
-    )
-    parser.add_argument("--limit", type=int, metavar="N", help="use at most N questions, taken image by image")
+    add_data_options(parser)
     parser.add_argument("--promote", action="store_true", help="serve the new bundle even if it is not clearly better")
-    parser.add_argument("--labels", type=Path, metavar="FILE", help="reuse the compact labels in FILE, and add to them")
-    parser.add_argument("--labelled-only", action="store_true", help="leave out the questions that have no labels yet")
     parser.add_argument("--credits", type=Path, metavar="FILE", help="Markdown for the model card: whose data it is")
+    parser.add_argument("--probe", action="append", metavar="SCORE=FAMILY", help="serve one of the papers' probes")
     arguments = parser.parse_args(argv)
-    if arguments.limit is not None and arguments.limit < 1:
-        parser.error("--limit must be at least 1")
+    if not arguments.data and (
+        given := [name for name, value in vars(arguments).items() if value and name != "promote"]
+    ):
+        parser.error(f"--{given[0].replace('_', '-')} needs --data")
     with exit_on_error(interrupted="Interrupted. Run the same command to resume."):
-        _run(arguments)
+        from groundglass.settings import Settings
+
+        settings = Settings()
+        if outcome := _from_data(arguments, settings) if arguments.data else _from_audits(settings, arguments.promote):
+            _announce(outcome, settings)
 
 
-def _run(arguments: argparse.Namespace) -> None:
-    from groundglass.probes.card import results_table, shares_table
-    from groundglass.settings import Settings
-    from training.datasets import read_dataset
-    from training.pipeline import build
+def _from_data(arguments: argparse.Namespace, settings: "Settings") -> "Outcome | None":
+    from groundglass.data.groups import read_dataset
+    from groundglass.engine.engine import Engine
+    from training.exporting import Export
+    from training.pipeline import build, label
 
-    settings = Settings()
+    exports, spread = list(map(Export.parse, arguments.probe or ())), Spread(arguments.ray, arguments.shard)
     credits = arguments.credits.read_text("utf-8-sig", "replace").strip() if arguments.credits else ""
-    dataset = read_dataset(arguments.data, arguments.limit)
-    _report_skipped(dataset.skipped)
+    dataset = read_dataset(arguments.data, arguments.limit, arguments.images)
+    report_skipped(dataset)
     try:
-        outcome = build(dataset, settings, arguments.promote, arguments.labels, arguments.labelled_only, credits)
+        if spread.shard:
+            label(dataset, Engine(settings), arguments.labels, arguments.labelled_only, spread)
+            print("This share is labelled. When all are, run the command without --shard to fit the probes.")
+            return None
+        outcome = build(
+            dataset, settings, arguments.promote, arguments.labels, arguments.labelled_only, credits, exports, spread
+        )
     finally:
-        _report_skipped(dataset.skipped)
+        report_skipped(dataset)
+    remember_data(settings, arguments)
+    return outcome
+
+
+def _from_audits(settings: "Settings", promote: bool) -> "Outcome | None":
+    from training.refresh import TooFewAudits, refresh
+
+    if isinstance(outcome := refresh(settings, promote), TooFewAudits):
+        print(outcome)
+        return None
+    return outcome
+
+
+def _announce(outcome: "Outcome", settings: "Settings") -> None:
+    from groundglass.probes.card import decided_table, results_table, shares_table
 
     manifest = outcome.bundle.manifest
     metrics = manifest.metrics
     print(f"Trained on {metrics.training_images} images, beside {metrics.held_out_images} held-out images.")
-    print("Results over five folds by image:", format_table(results_table(metrics)), sep="\n")
-    print(format_table(shares_table(metrics)))
+    print("Results over five folds by image:")
+    print(*(format_table(table(metrics)) for table in (results_table, shares_table, decided_table)), sep="\n\n")
     print(f"Published {manifest.version} in {settings.store_dir}.")
     if outcome.verdict.promote:
         print(f"It serves: {outcome.verdict.reason}.")
     else:
         print(f"It does not serve: {outcome.verdict.reason}.")
         print(f"To serve it anyway: groundglass probes promote {manifest.version}")
-
-
-def _report_skipped(skipped: list[str]) -> None:
-    """Print the rows that were skipped since the last report."""
-    if skipped:
-        more = [f"and {len(skipped) - _SKIPPED_SHOWN} more"] if len(skipped) > _SKIPPED_SHOWN else []
-        print(
-            f"Rows that cannot be used: {len(skipped)}", *skipped[:_SKIPPED_SHOWN], *more, sep="\n  ", file=sys.stderr
-        )
-        skipped.clear()
 
 
 if __name__ == "__main__":

@@ -3,10 +3,9 @@
 import hashlib
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
+from groundglass.data.groups import ImageGroup
 from groundglass.prompts import Question, Style
-from training.datasets import ImageGroup
 
 ASKED_AS_TYPED = 2
 DESCRIBED_ONE_IN = 3
@@ -31,27 +30,40 @@ def add_chat_questions(group: ImageGroup) -> None:
 
     The image's pixels seed every choice.
     """
-
-    def lot(text: str) -> int:
-        return int.from_bytes(hashlib.sha256(f"{group.digest} {text}".encode()).digest())
-
-    shuffled = sorted(
-        (each for each in group.questions if each.style == "short" and not each.system), key=lambda each: lot(each.text)
-    )
-    # The files take turns, or the one with the most questions per image would supply nearly all.
-    taken: Counter[Path] = Counter()
-    turns = {}
-    for question in (each for each in shuffled if not each.options):
-        file = group.questions[question].file
-        turns[question] = taken[file]
-        taken[file] += 1
-    stems = {question.text: question for question in sorted(turns, key=turns.__getitem__)[:ASKED_AS_TYPED]}
-    request, remainder = divmod(lot(""), DESCRIBED_ONE_IN)
+    shuffled = _shuffled(group)
+    stems = {
+        each.text: each for each in in_turns(group, [each for each in shuffled if not each.options], ASKED_AS_TYPED)
+    }
+    request, remainder = divmod(_lot(group, ""), DESCRIBED_ONE_IN)
     if shuffled and not remainder:
         stems[DESCRIPTION_REQUESTS[request % len(DESCRIPTION_REQUESTS)]] = shuffled[0]
     for text, stem in stems.items():
         group.questions.setdefault(Question(text, style="free"), group.questions[stem])
-    system = SYSTEM_PROMPTS[lot("system") % len(SYSTEM_PROMPTS)]
+    system = SYSTEM_PROMPTS[_lot(group, "system") % len(SYSTEM_PROMPTS)]
     styles: tuple[Style, ...] = ("short", "free")
     for style, stem in zip(styles, [*shuffled[-1:], *stems.values()], strict=False):
         group.questions.setdefault(replace(stem, style=style, system=system), group.questions[stem])
+
+
+def sample_questions(group: ImageGroup, count: int) -> list[Question]:
+    return in_turns(group, _shuffled(group), count)
+
+
+def in_turns(group: ImageGroup, questions: list[Question], count: int) -> list[Question]:
+    """The files take turns, or the one with the most questions per image would supply nearly all."""
+    taken: Counter[str] = Counter()
+    turns = {}
+    for question in questions:
+        source = group.questions[question].source
+        turns[question] = taken[source]
+        taken[source] += 1
+    return sorted(turns, key=turns.__getitem__)[:count]
+
+
+def _shuffled(group: ImageGroup) -> list[Question]:
+    short = (each for each in group.questions if not each.from_chat)
+    return sorted(short, key=lambda each: _lot(group, each.text))
+
+
+def _lot(group: ImageGroup, text: str) -> int:
+    return int.from_bytes(hashlib.sha256(f"{group.key} {text}".encode()).digest())

@@ -1,15 +1,14 @@
 """Measures the whole fitting procedure by nested validation: every row is scored by probes that never saw its image."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from tqdm import tqdm
 
 from groundglass.errors import DataError
-from groundglass.probes.linear import Probes, Scores
+from groundglass.probes.measures import Column, Resamples, Rows, calibration_error, figure
 from groundglass.probes.metrics import (
     ALL,
     FREE,
@@ -19,15 +18,14 @@ from groundglass.probes.metrics import (
     PAPER,
     SYSTEM,
     TEXT_ONLY,
-    Figure,
     Metrics,
     Result,
     Rival,
     Share,
 )
-from training.measures import auroc, calibration_error, interval, resample_by_image
+from groundglass.probes.scores import Probes, Scores
 from training.rivals import best_statistic, rival_logits
-from training.table import CONTENT_FREE, FOLDS, SPARSE, Column, Rows, Table
+from training.table import CONTENT_FREE, FOLDS, SPARSE, Table
 
 # A file with fewer rows, or fewer of one class, is listed, but would only add noise to the mean.
 MIN_ROWS_IN_MEAN, MIN_CLASS_IN_MEAN = 50, 10
@@ -64,7 +62,7 @@ def _predict(probes: Probes, training: Table, test: Table) -> Iterator[tuple[str
 
 def summarise(validated: Validated) -> Metrics:
     table = validated.table
-    resamples = list(resample_by_image(table.images))
+    resamples = Resamples(table.images)
     training, held_out = table.split()
     return Metrics(
         training_images=len(set(training.images)),
@@ -74,20 +72,36 @@ def summarise(validated: Validated) -> Metrics:
     )
 
 
-def _results(validated: Validated, score: str, resamples: Sequence[NDArray[np.intp]]) -> Iterator[Result]:
-    table, labels = validated.table, validated.table.labels[score]
+def row_sets(table: Table, score: str) -> dict[str, Rows]:
+    """The sets of rows that figures are given for. A file's are its short answers."""
     known, system = table.has(score), table.where("has_system")
     plain, free = known & ~table.from_chat(), known & table.where("is_free") & ~system
     files = {str(name): plain & (table.sources == name) for name in np.unique(table.sources[plain])}
     sets = {ALL: known, HELD_OUT: known & table.in_fold(0)} | files | {FREE: free, SYSTEM: known & system}
-    aurocs = {name: _aurocs(validated, score, rows, resamples) for name, rows in sets.items() if rows.any()}
-    large = [
+    return {name: rows for name, rows in sets.items() if rows.any()}
+
+
+def large_files(table: Table, score: str) -> list[str]:
+    labels = table.labels[score]
+    return [
         name
-        for name, rows in files.items()
-        if rows.sum() >= MIN_ROWS_IN_MEAN and min(labels[rows].sum(), (1 - labels[rows]).sum()) >= MIN_CLASS_IN_MEAN
+        for name, rows in row_sets(table, score).items()
+        if name in table.sources
+        and rows.sum() >= MIN_ROWS_IN_MEAN
+        and min(labels[rows].sum(), (1 - labels[rows]).sum()) >= MIN_CLASS_IN_MEAN
     ]
-    if len(large) > 1:
-        sets[MEAN] = np.any([files[name] for name in large], axis=0)
+
+
+def files_in_mean(table: Table, score: str) -> list[str]:
+    return large if len(large := large_files(table, score)) > 1 else []
+
+
+def _results(validated: Validated, score: str, resamples: Resamples) -> Iterator[Result]:
+    table, labels = validated.table, validated.table.labels[score]
+    sets, large = row_sets(table, score), files_in_mean(table, score)
+    aurocs = {name: _aurocs(validated, score, rows, resamples) for name, rows in sets.items()}
+    if large:
+        sets[MEAN] = np.any([sets[name] for name in large], axis=0)
         aurocs[MEAN] = {method: np.mean([aurocs[name][method] for name in large], axis=0) for method in aurocs[ALL]}
     for name, by_method in aurocs.items():
         rows, ours = sets[name], by_method.pop(score)
@@ -97,23 +111,22 @@ def _results(validated: Validated, score: str, resamples: Sequence[NDArray[np.in
             files=large if name == MEAN else [],
             rows=int(rows.sum()),
             positive_share=float(labels[rows].mean()),
-            auroc=_figure(ours),
+            auroc=figure(ours),
             calibration_error=calibration_error(labels[rows], validated.predicted[score][rows]),
             rivals={
-                rival: Rival(auroc=_figure(theirs).value, lead=_figure(ours - theirs))
+                rival: Rival(auroc=figure(theirs).value, lead=figure(ours - theirs))
                 for rival, theirs in by_method.items()
             },
         )
 
 
-def _aurocs(validated: Validated, score: str, rows: Rows, resamples: Sequence[NDArray[np.intp]]) -> dict[str, Column]:
+def _aurocs(validated: Validated, score: str, rows: Rows, resamples: Resamples) -> dict[str, Column]:
     """By method: the AUROC on the rows, and then on each resample of them."""
     labels, statistic = validated.table.labels[score], np.zeros(len(rows))
     statistic[rows] = best_statistic(score, validated.table[rows])
     methods = {score: validated.predicted[score], OUTPUT_STATISTIC: statistic}
     methods |= {name: validated.predicted[f"{score} {name}"] for name in (PAPER, TEXT_ONLY)}
-    draws = _draws(rows, resamples)
-    return {name: np.array([auroc(labels[at], column[at]) for at in draws]) for name, column in methods.items()}
+    return {name: resamples.auroc(labels, column, rows) for name, column in methods.items()}
 
 
 def _shares(validated: Validated) -> Iterator[tuple[str, Rows, Rows]]:
@@ -138,17 +151,5 @@ def _shares(validated: Validated) -> Iterator[tuple[str, Rows, Rows]]:
     yield "Accuracy when neither does", judged & ~mirage & steady, correct
 
 
-def _share(of: str, rows: Rows, holds: Rows, resamples: Sequence[NDArray[np.intp]]) -> Share:
-    draws = _draws(rows, resamples)
-    figure = _figure(np.array([holds[at].mean() if len(at) else np.nan for at in draws]))
-    return Share(of=of, rows=int(rows.sum()), value=figure.value, interval=figure.interval)
-
-
-def _draws(rows: Rows, resamples: Sequence[NDArray[np.intp]]) -> list[NDArray[np.intp]]:
-    """The rows themselves, and then those of them in each resample."""
-    return [np.flatnonzero(rows), *(drawn[rows[drawn]] for drawn in resamples)]
-
-
-def _figure(values: Column) -> Figure:
-    """From the value on the rows themselves, followed by those on the resamples."""
-    return Figure(value=None if np.isnan(values[0]) else float(values[0]), interval=interval(values[1:]))
+def _share(of: str, rows: Rows, holds: Rows, resamples: Resamples) -> Share:
+    return Share(of=of, rows=int(rows.sum()), **dict(figure(resamples.mean(holds, rows))))

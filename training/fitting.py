@@ -1,20 +1,22 @@
 """Fits the probes. Every choice is made on training images, by leaving images out."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from groundglass.engine.sites import Pooling
 from groundglass.errors import DataError
+from groundglass.labels import BLIND
 from groundglass.probes.features import OUTPUT_STATISTICS, Features
-from groundglass.probes.linear import LinearProbe, Probes
+from groundglass.probes.linear import LinearProbe
+from groundglass.probes.measures import Column
+from groundglass.probes.scores import Probes
 from training.familiarity import fit_familiarity
-from training.labelling import stored_sites
 from training.ridge import Regression, as_probe, regress, standardise
-from training.table import FOLDS, Column, Table
+from training.table import FOLDS, Table
 
-CANDIDATE_LAYERS = 8
 # Against the output statistics' 1: the larger, the less the hidden states' weight is held back.
 STACKED_SCALE = 3
 # Content-free images separate cleanly. Under the usual penalty, plain photographs would keep a share of their score.
@@ -32,26 +34,60 @@ _CLASSES = {
 }
 
 
-def candidate_features(layers: int) -> list[str]:
-    """The output statistics, and the residual stream at evenly spaced layers."""
-    chosen = np.unique(np.linspace(layers - 1, 0, CANDIDATE_LAYERS, endpoint=False).round().astype(int)).tolist()
-    return [*OUTPUT_STATISTICS, *(str(site) for site in stored_sites(layers) if site.layer in chosen)]
-
-
-def fit_probes(training: Table, names: Sequence[str]) -> Probes:
+def fit_probes(training: Table, names: Sequence[str], parent: Probes | None = None) -> Probes:
+    """With a parent, what it has learned is kept, and the data teaches only what it leaves unexplained."""
     _require_both_classes(training)
-    statistics = [name for name in names if name in OUTPUT_STATISTICS]
-    of_image = [name for name in names if name.endswith(Pooling.IMAGE_MEAN)]
-    of_text = [name for name in names if name not in statistics + of_image]
+    statistics, of_image, of_text = _kinds(names)
     of_prompt = [name for name in of_text if name.endswith(Pooling.LAST_PROMPT)]
 
     real, per_image = training.labelled("consistency"), training.one_row_per_image()
-    scores = fit_stacked(real, _soft_targets(real.labels), of_text, statistics)
+    targets = _soft_targets(real.labels)
     is_empty = {"content_free": {"empty": per_image.labels["content_free"]}}
-    empty = fit_stacked(per_image, is_empty, of_image, stacked_scale=CONTENT_FREE_SCALE)
+    if parent:
+        scores = {
+            score: _corrected(getattr(parent, score), real, {score: own}, of_text, statistics)
+            for score, own in targets.items()
+        }
+        empty = _corrected(parent.content_free, per_image, is_empty, of_image, (), CONTENT_FREE_SCALE)
+    else:
+        scores = fit_stacked(real, targets, of_text, statistics)
+        empty = fit_stacked(per_image, is_empty, of_image, (), CONTENT_FREE_SCALE)["content_free"]
     # New kinds of image stand out most halfway up, and new kinds of question a quarter of the way.
     familiarity = fit_familiarity(real, of_image[(len(of_image) - 1) // 2], of_prompt[(len(of_prompt) - 1) // 4])
-    return Probes(**scores, **empty, familiarity=familiarity)
+    if parent:
+        familiarity = replace(
+            familiarity,
+            log_longest_reply=max(familiarity.log_longest_reply, parent.familiarity.log_longest_reply),
+            knows_system_prompts=familiarity.knows_system_prompts or parent.familiarity.knows_system_prompts,
+        )
+    return Probes(scores["consistency"], scores["mirage"], empty, familiarity)
+
+
+def fit_score(training: Table, score: str, names: Sequence[str]) -> LinearProbe:
+    statistics, _, of_text = _kinds(names)
+    return fit_stacked(training, {score: _soft_targets(training.labels)[score]}, of_text, statistics)[score]
+
+
+def _kinds(names: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
+    """The output statistics, the image's own states, and those of the text."""
+    statistics = [name for name in names if name in OUTPUT_STATISTICS]
+    of_image = [name for name in names if name.endswith(Pooling.IMAGE_MEAN)]
+    return statistics, of_image, [name for name in names if name not in statistics + of_image]
+
+
+def _corrected(
+    parent: LinearProbe,
+    table: Table,
+    targets: dict[str, dict[str, Column]],
+    sites: Sequence[str],
+    statistics: Sequence[str],
+    stacked_scale: float = STACKED_SCALE,
+) -> LinearProbe:
+    """The parent's logit is one more statistic in the fit, and then its weights take that statistic's place."""
+    logits = {"parent": parent.logit(table.features).astype(np.float32)[:, None]}
+    table = replace(table, features=table.features | logits)
+    [probe] = fit_stacked(table, targets, sites, [*statistics, "parent"], stacked_scale).values()
+    return _sum([(float(probe.weights.pop("parent")[0]), parent), (1, probe)])
 
 
 def _soft_targets(labels: dict[str, Column]) -> dict[str, dict[str, Column]]:
@@ -59,7 +95,7 @@ def _soft_targets(labels: dict[str, Column]) -> dict[str, dict[str, Column]]:
 
     Each is compressed, so that rows far from the label's threshold do not dominate a squared error.
     """
-    own, least, blind = labels["log_odds"], labels["least_log_odds"], labels["blind_log_odds"]
+    own, least, blind = labels["log_odds"], labels["least_log_odds"], labels[f"log_odds.{BLIND}"]
     return {
         "consistency": {"consistent": labels["consistency"], "drop": np.log(np.maximum(own - least, 0) + 0.2)},
         "mirage": {

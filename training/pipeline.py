@@ -1,28 +1,36 @@
 """A build: label, fit, measure, publish, and decide whether the new bundle serves."""
 
-import hashlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from groundglass.batch.spread import Spread
+from groundglass.data.groups import Dataset
 from groundglass.engine.engine import Engine
 from groundglass.errors import DataError
+from groundglass.labeller import Labeller
+from groundglass.labels import Observation
 from groundglass.probes.bundle import Bundle, Provenance, Source
-from groundglass.probes.features import Features
+from groundglass.probes.features import OUTPUT_STATISTICS, Features, candidate_features, sites_of
+from groundglass.probes.scores import Probes
 from groundglass.probes.store import Store
 from groundglass.probes.target import Target
 from groundglass.settings import Settings
 from training.archive import Archive
+from training.captures import Captures
 from training.chat_questions import add_chat_questions
-from training.datasets import Dataset
-from training.evaluation import cross_validate, summarise
-from training.fitting import candidate_features, fit_probes
+from training.deciding import Deciding
+from training.evaluation import Validated, cross_validate, summarise
+from training.exporting import Export
+from training.fitting import fit_probes
 from training.labelling import keep_labelled, label_dataset, make_labeller
 from training.promotion import Verdict, compare
-from training.shards import Shards
-from training.table import Table, is_held_out, load_table
+from training.reference import pack_reference
+from training.shards import Record, Shards, label_shards
+from training.table import Entry, Table, is_held_out, stored_entries
 
 MIN_TRAINING_IMAGES = 10
 TEST_VECTORS = 3
@@ -34,6 +42,20 @@ class Outcome:
     verdict: Verdict
 
 
+def label(
+    dataset: Dataset, engine: Engine, labels: Path | None, labelled_only: bool, spread: Spread | None, chat: bool = True
+) -> tuple[Labeller, Shards[Record]]:
+    labeller = make_labeller(engine)
+    shards = label_shards(labeller)
+    archive = Archive(labels, shards.recipe) if labels else None
+    for group in dataset.groups if chat else ():
+        add_chat_questions(group)
+    if labelled_only:
+        keep_labelled(dataset, shards, archive)
+    label_dataset(dataset, labeller, shards, archive, spread)
+    return labeller, shards
+
+
 def build(
     dataset: Dataset,
     settings: Settings,
@@ -41,53 +63,93 @@ def build(
     labels: Path | None = None,
     labelled_only: bool = False,
     credits: str = "",
+    exports: Sequence[Export] = (),
+    spread: Spread | None = None,
 ) -> Outcome:
     _require_images({group.digest for group in dataset.groups})
     engine = Engine(settings)
     target, store = Target.of(engine), Store(settings.store_dir)
     # Before the long part, so that a damaged store is reported at once.
     rival = store.load_serving(target) if target.key in store.serving_versions() and not promote else None
-
-    labeller = make_labeller(engine)
-    shards = Shards(settings.data_dir / "labels", labeller)
-    archive = Archive(labels, shards.recipe) if labels else None
-    for group in dataset.groups:
-        add_chat_questions(group)
-    if labelled_only:
-        keep_labelled(dataset, shards, archive)
-    label_dataset(dataset, labeller, shards, archive)
+    labeller, shards = label(dataset, engine, labels, labelled_only, spread)
 
     names = candidate_features(engine.layers)
-    table = load_table(dataset, shards, sorted({*names, *(rival.probes.feature_names if rival else ())}))
+    others = [
+        *(rival.probes.feature_names if rival else ()),
+        *(str(site) for each in exports for site in each.sites(engine)),
+    ]
+    table = Table.of(_entries(dataset, labeller, shards, sorted({*names, *others})))
     _require_images(set(table.images))
+
+    def fit(training: Table) -> Probes:
+        probes = fit_probes(training, names)
+        for export in exports:
+            probes = export.apply(probes, training, engine)
+        return probes
+
+    provenance = provenance_of(labeller, list(_sources(dataset, table)), credits)
+    provenance.families = {export.score: str(export) for export in exports}
+    held_out = table.split()[1]
+    bundle, _ = fit_bundle(table, fit, target, provenance, pack_reference(held_out))
+
+    def judge() -> Verdict:
+        if rival is None:
+            return Verdict(True, "no other bundle serves this model")
+        if rival.manifest.version == bundle.manifest.version:
+            return Verdict(True, "it is the bundle that served already")
+        return compare(bundle.probes, rival.probes, held_out)
+
+    return release(bundle, store, promote, judge)
+
+
+def fit_bundle(
+    table: Table, fit: Callable[[Table], Probes], target: Target, provenance: Provenance, reference: bytes | None
+) -> tuple[Bundle, Validated]:
     # The matrices are small: more threads only wait for each other, and took five times as long.
     with threadpool_limits(limits=1):
-        probes, validated = cross_validate(table, lambda training: fit_probes(training, names))
-    provenance = Provenance(
-        precision=engine.precision,
-        backend=engine.backend,
+        probes, validated = cross_validate(table, fit)
+        deciding = Deciding(validated)
+        probes, metrics = deciding.complete(probes), summarise(validated)
+        metrics.verified, metrics.decided = list(deciding.verified()), list(deciding.decided())
+    test_inputs = _test_inputs(table.split()[0], probes.feature_names)
+    return Bundle.create(probes, test_inputs, target, provenance, metrics, reference), validated
+
+
+def provenance_of(labeller: Labeller, data: list[Source], credits: str) -> Provenance:
+    return Provenance(
+        precision=labeller.engine.precision,
+        backend=labeller.engine.backend,
         judge=labeller.judge.name,
         perturbations=asdict(labeller.strengths),
-        data=_sources(dataset, table),
+        data=data,
         credits=credits,
     )
-    training, held_out = table.split()
-    bundle = Bundle.create(
-        probes, _test_inputs(training, probes.feature_names), target, provenance, summarise(validated)
-    )
-    store.publish(bundle)
 
-    if promote:
-        verdict = Verdict(True, "--promote was given")
-    elif rival is None:
-        verdict = Verdict(True, "no other bundle serves this model")
-    elif rival.manifest.version == bundle.manifest.version:
-        verdict = Verdict(True, "it is the bundle that served already")
-    else:
-        verdict = compare(probes, rival.probes, held_out)
+
+def release(bundle: Bundle, store: Store, promote: bool, judge: Callable[[], Verdict]) -> Outcome:
+    store.publish(bundle)
+    verdict = Verdict(True, "--promote was given") if promote else judge()
     if verdict.promote:
         store.promote(bundle.manifest.version)
     return Outcome(bundle, verdict)
+
+
+def _entries(dataset: Dataset, labeller: Labeller, shards: Shards[Record], names: list[str]) -> Iterator[Entry]:
+    """Labels hold the residual stream. Any other site takes one more pass over each image."""
+    stored = {*OUTPUT_STATISTICS, *map(str, labeller.sites)}
+    extra = [name for name in names if name not in stored]
+    captures = Captures(labeller, shards, sites_of(extra)) if extra else None
+    if captures:
+        captures.capture_labelled(dataset.groups)
+    for group in dataset.groups:
+        captured = {record.question: features for record, features in captures.read(group)} if captures else {}
+        for record, entry in stored_entries(group, shards, [name for name in names if name in stored]):
+            if captured:
+                # A drawn image is scored by its content-free probe, so the real one's states may stand in.
+                own = captured[record.question] if isinstance(record, Observation) else next(iter(captured.values()))
+                entry.features.update({name: own[name] for name in extra})
+            if captured or not extra:
+                yield entry
 
 
 def _require_images(digests: set[str]) -> None:
@@ -100,15 +162,16 @@ def _require_images(digests: set[str]) -> None:
         )
 
 
-def _sources(dataset: Dataset, table: Table) -> list[Source]:
-    files = {origin.file for group in dataset.groups for origin in group.questions.values()}
-    sources = []
-    for file in sorted(files):
-        rows = table[table.sources == file.name]
-        chat, checksum = int(rows.from_chat().sum()), hashlib.sha256(file.read_bytes()).hexdigest()
-        counts = {"questions": len(rows) - chat, "chat_questions": chat, "images": len(set(rows.images))}
-        sources.append(Source(file=file.name, sha256=checksum, **counts))
-    return sources
+def _sources(dataset: Dataset, table: Table) -> Iterator[Source]:
+    for source in sorted(dataset.sources, key=lambda source: source.name):
+        if (rows := table.sources == source.name).any():
+            chat = int(table.from_chat()[rows].sum())
+            counts = {
+                "questions": int(rows.sum()) - chat,
+                "chat_questions": chat,
+                "images": len(set(table.images[rows])),
+            }
+            yield Source(file=source.name, sha256=source.sha256, **counts)
 
 
 def _test_inputs(training: Table, names: list[str]) -> Features:

@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from groundglass.probes.linear import Probes, Scores
-from training.measures import auroc, interval, resample_by_image
+from groundglass.probes.measures import Column, Resamples, Rows, figure
+from groundglass.probes.scores import Probes, Scores
 from training.table import Table
 
 # A bootstrap over fewer images gives intervals that are far too narrow.
 MIN_HELD_OUT_IMAGES = 10
+# What a refresh may lose on the reference set. A few hundred rows cannot tell less from chance.
+AUROC_TOLERANCE, BRIER_TOLERANCE = 0.02, 0.01
 
 
 class Verdict(NamedTuple):
@@ -17,24 +19,48 @@ class Verdict(NamedTuple):
     reason: str
 
 
+class _Gains:
+    """Of the new scores over the serving ones, by score, on the rows and on each resample."""
+
+    def __init__(self, table: Table, new: Scores, serving: Scores, rows: Rows | bool = True) -> None:
+        resamples = Resamples(table.images)
+        self.auroc: dict[str, Column] = {}
+        self.brier: dict[str, Column] = {}
+        for score, ours, theirs in zip(Scores._fields, new, serving, strict=True):
+            labels = table.labels[score]
+            self.auroc[score] = resamples.auroc(labels, ours, rows) - resamples.auroc(labels, theirs, rows)
+            self.brier[score] = resamples.mean(np.square(labels - theirs) - np.square(labels - ours), rows)
+        empty = table.labels["content_free"] == 1
+        self.misses_blanks = (new.mirage[empty] > 0.5).sum() < (serving.mirage[empty] > 0.5).sum()
+
+    def verdict(self, measure: str, gains: dict[str, Column], on: str) -> Verdict:
+        """Clearly better: the paired interval of the mean gain is above zero, and nothing is clearly worse."""
+        if self.misses_blanks:
+            return Verdict(False, "it flags fewer content-free images")
+        for score, gain in self.auroc.items():
+            if (interval := figure(gain).interval) and interval[1] < 0:
+                return Verdict(False, f"its {score} AUROC is clearly lower on {on}")
+        if not (interval := figure(np.mean(list(gains.values()), axis=0)).interval):
+            return Verdict(False, f"the {on} have a single class")
+        judgement = "clearly" if interval[0] > 0 else "not clearly"
+        figures = f"mean {measure} gain {interval[0]:+.3f} to {interval[1]:+.3f}, 95% interval"
+        return Verdict(interval[0] > 0, f"it is {judgement} better on {on} ({figures})")
+
+
 def compare(new: Probes, serving: Probes, held_out: Table) -> Verdict:
-    """Clearly better: the paired interval of the mean AUROC gain is above zero, and nothing is clearly worse."""
     if (images := len(set(held_out.images))) < MIN_HELD_OUT_IMAGES:
         return Verdict(False, f"a comparison takes {MIN_HELD_OUT_IMAGES} held-out images, and there are {images}")
-    empty = held_out[held_out.labels["content_free"] == 1].features
-    if (new.score(empty).mirage > 0.5).sum() < (serving.score(empty).mirage > 0.5).sum():
-        return Verdict(False, "it flags fewer content-free images")
+    gains = _Gains(held_out, new.score(held_out.features), serving.score(held_out.features))
+    return gains.verdict("AUROC", gains.auroc, "held-out images")
 
-    resamples = list(resample_by_image(held_out.images))
-    gains = []
-    scored = zip(Scores._fields, new.score(held_out.features), serving.score(held_out.features), strict=True)
-    for score, ours, theirs in scored:
-        labels = held_out.labels[score]
-        gains.append([auroc(labels[rows], ours[rows]) - auroc(labels[rows], theirs[rows]) for rows in resamples])
-        if (gain := interval(gains[-1])) and gain[1] < 0:
-            return Verdict(False, f"its {score} AUROC is clearly lower on held-out images")
-    if not (gain := interval(np.mean(gains, axis=0).tolist())):
-        return Verdict(False, "the held-out images have a single class")
-    judgement = "clearly" if gain[0] > 0 else "not clearly"
-    figures = f"mean AUROC gain {gain[0]:+.3f} to {gain[1]:+.3f}, 95% interval"
-    return Verdict(gain[0] > 0, f"it is {judgement} better on held-out images ({figures})")
+
+def compare_refresh(table: Table, new: Scores, serving: Scores, audits: Rows) -> Verdict:
+    """By the Brier score, because on new traffic calibration is lost sooner than ranking."""
+    retained = _Gains(table, new, serving, ~audits)
+    for score in Scores._fields:
+        auroc, brier = retained.auroc[score][0], retained.brier[score][0]
+        if auroc < -AUROC_TOLERANCE or brier < -BRIER_TOLERANCE:
+            changes = f"AUROC {auroc:+.3f}, Brier score {-brier:+.3f}"
+            return Verdict(False, f"its {score} score is worse on the reference set ({changes})")
+    gains = _Gains(table, new, serving, audits)
+    return gains.verdict("Brier score", gains.brier, "held-out audits")

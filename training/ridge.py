@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from groundglass.probes.features import Features
 from groundglass.probes.linear import LinearProbe
-from training.table import Column
+from groundglass.probes.measures import Column
 
 # Per hidden feature, so that they suit any width of model.
 PENALTIES = (0.03, 0.1, 0.3, 1, 3, 10, 30, 100)

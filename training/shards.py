@@ -6,14 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any, Generic, TypeVar
 
+import fsspec
 import numpy as np
 import safetensors.numpy
 from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 
 from groundglass.errors import DataError
-from groundglass.files import write_atomically
+from groundglass.files import Location, locate, write_atomically
 from groundglass.images.drawn import CONTENT_FREE_KINDS
 from groundglass.images.perturbations import PERTURBATIONS
 from groundglass.labeller import LABELLED_TOKENS, Labeller
@@ -22,6 +24,7 @@ from groundglass.probes.features import Features
 from groundglass.probes.target import Target
 
 LABEL_FORMAT = 1
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -37,39 +40,45 @@ class Drawn:
 
 
 Record = Observation | Drawn
-_RECORDS = TypeAdapter(list[Record])
 
 
-class Shards:
-    def __init__(self, root: Path, labeller: Labeller) -> None:
-        self.recipe = _recipe(labeller)
-        recipe = json.dumps(self.recipe, indent=2, sort_keys=True).encode()
-        self.folder = root / hashlib.sha256(recipe).hexdigest()[:16]
+class Shards(Generic[R]):
+    def __init__(self, root: Location, recipe: dict[str, Any], records: TypeAdapter[list[R]]) -> None:
+        self.recipe, self._records = recipe, records
+        text = json.dumps(recipe, indent=2, sort_keys=True).encode()
+        self.folder = root / hashlib.sha256(text).hexdigest()[:16]
         # Shards hold the user's questions.
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(self.folder / "recipe.json", recipe)
-        self._paths: dict[str, set[Path]] = defaultdict(set)
+        write_atomically(self.folder / "recipe.json", text)
+        self._names: dict[str, set[str]] = defaultdict(set)
         for path in self.folder.glob("*.safetensors"):
-            self._paths[path.name.partition("-")[0]].add(path)
+            self._names[path.name.partition("-")[0]].add(path.name)
 
-    def write(self, image: str, rows: Sequence[tuple[Record, Features]]) -> None:
-        records = _RECORDS.dump_json([record for record, _ in rows])
+    def write(self, image: str, rows: Sequence[tuple[R, Features]]) -> None:
+        records = self._records.dump_json([record for record, _ in rows])
         tensors = {name: np.stack([features[name] for _, features in rows]) for name in rows[0][1]}
-        path = self.folder / f"{image}-{hashlib.sha256(records).hexdigest()[:8]}.safetensors"
-        write_atomically(path, safetensors.numpy.save(tensors, {"records": records.decode()}), private=True)
-        self._paths[image].add(path)
+        name = f"{image}-{hashlib.sha256(records).hexdigest()[:8]}.safetensors"
+        data = safetensors.numpy.save(tensors, {"records": records.decode()})
+        write_atomically(self.folder / name, data, private=True)
+        self._names[image].add(name)
 
-    def read(self, image: str, feature_names: Sequence[str] = ()) -> Iterator[tuple[Record, Features]]:
-        """Every stored row of an image, with only the named features."""
-        for path in sorted(self._paths[image]):
+    def read(self, image: str, feature_names: Sequence[str] | None = ()) -> Iterator[tuple[R, Features]]:
+        """Every stored row of an image, with only the named features, or for None with all."""
+        for path in (self.folder / name for name in sorted(self._names[image])):
+            local = path if isinstance(path, Path) else fsspec.open_local(f"simplecache::{path}")
             try:
-                with safe_open(path, "numpy") as shard:
-                    records = _RECORDS.validate_json(shard.metadata()["records"])
-                    tensors = {name: shard.get_tensor(name) for name in feature_names}
+                with safe_open(local, "numpy") as shard:
+                    records = self._records.validate_json(shard.metadata()["records"])
+                    names = shard.keys() if feature_names is None else feature_names
+                    tensors = {name: shard.get_tensor(name) for name in names}
             except (SafetensorError, ValueError) as error:
                 raise DataError(f"{path} is damaged ({error}). Delete it to label that image again.") from None
             for row, record in enumerate(records):
                 yield record, {name: tensor[row] for name, tensor in tensors.items()}
+
+
+def label_shards(labeller: Labeller) -> Shards[Record]:
+    return Shards(locate(labeller.engine.settings.labels_location), _recipe(labeller), TypeAdapter(list[Record]))
 
 
 def _recipe(labeller: Labeller) -> dict[str, object]:

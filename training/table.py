@@ -1,24 +1,26 @@
 """One table of features and labels, split by image."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from groundglass.answers import normalise
+from groundglass.data.groups import ImageGroup
+from groundglass.data.sources import Origin
 from groundglass.labels import Observation
 from groundglass.probes.features import Features
-from training.datasets import Dataset, Origin
-from training.shards import Drawn, Shards
+from groundglass.probes.measures import Column, Rows
+from training.shards import Drawn, Record, Shards
 
 FOLDS = 5
 # The sources of drawn images; every other row's is its file's name.
 CONTENT_FREE, SPARSE = "/content-free", "/sparse"
-
-Column = NDArray[np.float64]
-Rows = NDArray[np.bool_]
+# Columns that every table has. `correct` says whether a short answer is the dataset's, and is never trained on.
+_ALWAYS = ("content_free", "consistency", "mirage", "correct")
 
 
 def fold_of(digest: str) -> int:
@@ -30,27 +32,36 @@ def is_held_out(digest: str) -> bool:
     return fold_of(digest) == 0
 
 
-class _Labels(NamedTuple):
-    content_free: bool
-    consistency: bool | None = None
-    mirage: bool | None = None
-    # Whether a short answer equals the dataset's. It is reported, and never trained on.
-    correct: bool | None = None
-    # The log-odds of the answer on the original, on its least kind variant, and without the image.
-    log_odds: float | None = None
-    least_log_odds: float | None = None
-    blind_log_odds: float | None = None
+class Entry(NamedTuple):
+    features: Features
+    labels: dict[str, float]
+    image: str
+    source: str
+    text: str = ""
 
 
 @dataclass(frozen=True)
 class Table:
     features: Features
-    # By the names in `_Labels`. NaN where the row has no such label.
+    # Those of `Observation.labels`, and others. NaN where the row has no such label.
     labels: dict[str, Column]
     images: NDArray[np.str_]
     sources: NDArray[np.str_]
     # The question and the reply, for the control that sees nothing else.
     texts: NDArray[np.object_]
+
+    @classmethod
+    def of(cls, entries: Iterable[Entry]) -> "Table":
+        rows = list(entries)
+        labels = dict.fromkeys([*_ALWAYS, *(name for row in rows for name in row.labels)])
+        features = rows[0].features if rows else {}
+        return cls(
+            {name: np.array([row.features[name] for row in rows], np.float32) for name in features},
+            {name: np.array([row.labels.get(name, np.nan) for row in rows], float) for name in labels},
+            np.array([row.image for row in rows], str),
+            np.array([row.source for row in rows], str),
+            np.array([row.text for row in rows], object),
+        )
 
     def __len__(self) -> int:
         return len(self.images)
@@ -64,8 +75,17 @@ class Table:
             self.texts[rows],
         )
 
+    def with_features(self, names: Sequence[str]) -> "Table":
+        return replace(self, features={name: self.features[name] for name in names})
+
+    def entries(self, feature_names: Sequence[str]) -> Iterator[Entry]:
+        for row in range(len(self)):
+            features = {name: self.features[name][row] for name in feature_names}
+            labels = {name: column[row] for name, column in self.labels.items()}
+            yield Entry(features, labels, self.images[row], self.sources[row], self.texts[row])
+
     def has(self, label: str) -> Rows:
-        return np.asarray(~np.isnan(self.labels[label]))
+        return ~np.isnan(self.labels[label]) if label in self.labels else np.zeros(len(self), bool)
 
     def where(self, flag: str) -> Rows:
         """The rows in which an output statistic, such as `is_free`, is set."""
@@ -83,7 +103,11 @@ class Table:
         return self[np.unique(np.c_[self.images, drawn], axis=0, return_index=True)[1]]
 
     def in_fold(self, fold: int) -> Rows:
-        return np.array([fold_of(image) == fold for image in self.images], dtype=bool)
+        return np.asarray(self._folds == fold)
+
+    @cached_property
+    def _folds(self) -> NDArray[np.intp]:
+        return np.array([fold_of(image) for image in self.images], int)
 
     def split(self) -> tuple["Table", "Table"]:
         """Training rows, and held-out rows."""
@@ -95,44 +119,30 @@ class Table:
         return (image % FOLDS == fold for fold in range(FOLDS))
 
 
-def load_table(dataset: Dataset, shards: Shards, feature_names: Sequence[str]) -> Table:
-    rows: list[Features] = []
-    labels: list[_Labels] = []
-    images, sources, texts = [], [], []
-    for group in dataset.groups:
-        # Each is taken once, even if two builds that ran together both stored it.
-        origins = dict(group.questions)
-        undrawn = {True, False}
-        for record, features in shards.read(group.digest, feature_names):
-            if isinstance(record, Drawn):
-                if record.content_free not in undrawn:
-                    continue
+def stored_entries(
+    group: ImageGroup, shards: Shards[Record], feature_names: Sequence[str]
+) -> Iterator[tuple[Record, Entry]]:
+    # Each is taken once, even if two builds that ran together both stored it.
+    origins, undrawn = dict(group.questions), {True, False}
+    for record, features in shards.read(group.key, feature_names):
+        if isinstance(record, Drawn):
+            if record.content_free in undrawn:
                 undrawn.remove(record.content_free)
-                labels.append(_Labels(record.content_free))
-                sources.append(CONTENT_FREE if record.content_free else SPARSE)
-                texts.append(record.reply)
-            elif origin := origins.pop(record.question, None):
-                labels.append(_labels_of(record, origin))
-                sources.append(origin.file.name)
-                texts.append(f"{record.question.prompt}\n{record.reply}")
-            else:
-                continue
-            rows.append(features)
-            images.append(group.digest)
-    columns = np.array(labels, dtype=float).reshape(-1, len(_Labels._fields)).T
-    return Table(
-        {name: np.array([row[name] for row in rows], np.float32) for name in feature_names},
-        dict(zip(_Labels._fields, columns, strict=True)),
-        np.array(images),
-        np.array(sources),
-        np.array(texts, dtype=object),
-    )
+                yield record, drawn_entry(record, features, group.digest)
+        elif origin := origins.pop(record.question, None):
+            labels = record.labels() | {"content_free": 0.0} | _correctness(record, origin)
+            yield (
+                record,
+                Entry(features, labels, group.digest, origin.source, f"{record.question.prompt}\n{record.reply}"),
+            )
 
 
-def _labels_of(seen: Observation, origin: Origin) -> _Labels:
+def drawn_entry(drawn: Drawn, features: Features, image: str) -> Entry:
+    source = CONTENT_FREE if drawn.content_free else SPARSE
+    return Entry(features, {"content_free": float(drawn.content_free)}, image, source)
+
+
+def _correctness(seen: Observation, origin: Origin) -> dict[str, float]:
     question = seen.question
-    reference = origin.reference(question) if question.style == "short" and not question.system else None
-    correct = None if reference is None else normalise(seen.reply, question.options) == reference
-    passes = (seen.log_probabilities, seen.blind_log_probabilities, *seen.variant_log_probabilities.values())
-    own, blind, *variants = seen.answer_log_odds(*passes)
-    return _Labels(False, seen.consistent, seen.mirage, correct, own, min(variants), blind)
+    reference = None if question.from_chat else origin.reference(question)
+    return {} if reference is None else {"correct": float(normalise(seen.reply, question.options) == reference)}

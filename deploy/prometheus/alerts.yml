@@ -29,7 +29,18 @@ groups:
     annotations:
       summary: '{{ $labels.app }} sends images or questions unlike those that the probes were trained on.'
       description: Its scores are unmeasured. See the reasons with GET /predictions?in_distribution=false&app=NAME. If this
-        traffic is here to stay, build probes on it with python -m training.build.
+        traffic is here to stay, learn from its audits with python -m training.build.
+  - alert: GroundglassProbesStale
+    expr: (max by (score) (groundglass_audit_auroc{bound="high"}) < 0.75 or max by (score) (groundglass_audit_calibration_error)
+      > 0.15 or max(groundglass_audit_accepted_inconsistent{bound="low"}) > max(groundglass_audit_stated_risk)) and on ()
+      max(groundglass_audit_window) >= 100
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: 'The probes have gone stale: audits show that their scores are not true of this traffic.'
+      description: GET /audits and the console say how. Run python -m training.build, which learns from the audits and promotes
+        the result if it is better. Until then, send verify=auto or have people check more answers.
   - alert: GroundglassErrors
     expr: (sum by (app) (increase(groundglass_requests_total{outcome=~"failed|overloaded"}[15m])) >= 5) / sum by (app) (increase(groundglass_requests_total{outcome=~"answered|failed|overloaded"}[15m]))
       > 0.05

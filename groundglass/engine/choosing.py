@@ -34,12 +34,13 @@ def choose(
         (chosen - top.values[:, 1]).clamp(min=0),
         -(log_probabilities.exp() * log_probabilities).sum(dim=1),
         log_probabilities[range(len(expected)), expected],
+        logits.gather(1, tokens[:, None])[:, 0],
     ]
     rows = torch.cat([torch.stack(columns, dim=1), top.indices.float(), top.values], dim=1).tolist()
     choices = []
-    for (token, log_probability, margin, entropy, _, *best), (decoding, _) in zip(rows, decodings, strict=True):
+    for (token, log_probability, margin, entropy, _, logit, *best), (decoding, _) in zip(rows, decodings, strict=True):
         alternatives = zip(map(int, best[: decoding.alternatives]), best[len(best) // 2 :], strict=False)
-        choices.append(Choice(int(token), log_probability, margin, entropy, tuple(alternatives)))
+        choices.append(Choice(int(token), log_probability, margin, entropy, logit, tuple(alternatives)))
     return iter(choices), (row[4] for row in rows)
 
 

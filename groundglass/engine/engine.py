@@ -1,5 +1,6 @@
 """The engine: one thread that schedules, runs and collects, and sleeps when there is no work."""
 
+import asyncio
 import threading
 import traceback
 from collections.abc import Iterable
@@ -11,7 +12,7 @@ from PIL import Image
 
 from groundglass.conversation import Conversation, Decoding, Turn
 from groundglass.engine.loading import load_family
-from groundglass.engine.request import Generation, Request, Scene, View
+from groundglass.engine.request import Generation, Request, Scene, T, View, Work
 from groundglass.engine.runner import Runner
 from groundglass.engine.scheduler import Budget, Scheduler
 from groundglass.engine.sequence import Sequence
@@ -49,24 +50,36 @@ class Engine:
         self._lock = threading.Lock()
         self._worker = ThreadPoolExecutor(1, "groundglass-engine")
 
+    @property
+    def resolved_settings(self) -> Settings:
+        """For another process that must give the same answers, whatever `auto` would mean there."""
+        resolved = {"precision": self.precision, "backend": self.backend, "revision": self.checkpoint.revision}
+        return self.settings.model_copy(update=resolved)
+
     def view(self, image: Image.Image) -> View:
         prepared = self.family.prepare(image)
         pixels = sum(tensor.nbytes for tensor in prepared.inputs.values())
-        prefix = self._bytes_per_token * len(self.template.encode([Turn.asking("", True)], [prepared.placeholder]))
+        prefix = self._bytes_per_token * len(self.template.encode([Turn.asking("", 1)], [prepared.placeholder]))
         return View(prepared.placeholder, prepared.size, max(pixels, prefix), prepared.inputs)
 
     def ask(
         self,
-        view: View | None,
+        view: View | Scene | None,
         question: Question,
         max_tokens: int | None = None,
         sites: Iterable[Site] = (),
         draft: Iterable[int] = (),
     ) -> Request:
         """Build a request for one question, ready to submit. Without a view, the model is asked blind."""
-        conversation = Conversation.of(question, with_image=view is not None)
+        views = view.views if view else []
         decoding = Decoding(max_tokens or DEFAULT_MAX_TOKENS[question.style])
-        return replace(self.converse(conversation, [view] if view else [], decoding, sites), draft=list(draft))
+        return replace(self.converse(Conversation.of(question, len(views)), views, decoding, sites), draft=list(draft))
+
+    def force(
+        self, view: View | Scene | None, question: Question, answer: list[int], sites: Iterable[Site] = ()
+    ) -> Request:
+        """A request that reads the given answer in one pass, and decodes nothing."""
+        return replace(self.ask(view, question, len(answer), sites, answer), forced=True)
 
     def converse(
         self,
@@ -111,6 +124,22 @@ class Engine:
             # After Ctrl-C or a failure, nobody waits for the rest.
             for future in futures:
                 future.cancel()
+
+    def run(self, work: Work[T]) -> T:
+        step = _advance(work, None)
+        while not isinstance(step, StopIteration):
+            step = _advance(work, self.generate(step))
+        result: T = step.value
+        return result
+
+    async def run_async(self, work: Work[T], background: bool = False) -> T:
+        """Cancelling it stops the model's work. What happens between the rounds runs on another thread."""
+        step = await asyncio.to_thread(_advance, work, None)
+        while not isinstance(step, StopIteration):
+            generations = await asyncio.gather(*map(asyncio.wrap_future, self.submit(step, background)))
+            step = await asyncio.to_thread(_advance, work, generations)
+        result: T = step.value
+        return result
 
     def _run_until_idle(self) -> None:
         while True:
@@ -166,3 +195,11 @@ class Engine:
             sequence.pool.read(self.heads),
             sequence.draft_log_probabilities,
         )
+
+
+def _advance(work: Work[T], generations: list[Generation] | None) -> list[Request] | StopIteration:
+    """The end is returned, because a future cannot raise it."""
+    try:
+        return next(work) if generations is None else work.send(generations)
+    except StopIteration as end:
+        return end

@@ -1,8 +1,8 @@
 """What goes into the engine, and what comes out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,6 +58,7 @@ class Choice(NamedTuple):
     log_probability: float
     margin: float
     entropy: float
+    logit: float
     # The likeliest tokens and their log-probabilities, if they were asked for.
     alternatives: tuple[tuple[int, float], ...] = ()
 
@@ -72,6 +73,8 @@ class Request:
     sites: tuple[Site, ...] = ()
     # A guess at the answer, scored in the prompt's pass. Decoding resumes where it is wrong.
     draft: list[int] = field(default_factory=list)
+    # Take the draft as the answer, right or wrong. Only its log-probabilities and the activations then mean anything.
+    forced: bool = False
     # Tokens that often follow any other. Each later step tries them, and saves the next where they are right.
     guess: list[int] = field(default_factory=list)
     decoding: Decoding = field(default_factory=Decoding)
@@ -95,3 +98,8 @@ class Generation:
     @property
     def tokens(self) -> list[int]:
         return [choice.token for choice in self.choices]
+
+
+T = TypeVar("T")
+# Work in several rounds: it yields requests and is sent their generations, so the same code runs blocking or async.
+Work = Generator[list[Request], list[Generation], T]

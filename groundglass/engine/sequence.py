@@ -80,6 +80,8 @@ class Sequence:
 
     def accepted(self, predictions: list[Choice]) -> list[Choice]:
         """Of one step's predictions, those up to the first that ends the answer or was not expected."""
+        if self.request.forced:
+            return [choice._replace(token=token) for choice, token in zip(predictions, self.expected(), strict=True)]
         room = self.request.max_tokens - len(self.choices)
         for count, (choice, expected) in enumerate(zip(predictions, self.expected(), strict=True), start=1):
             if choice.token != expected or choice.token in self._stop_tokens or count == room:

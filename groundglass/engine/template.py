@@ -81,7 +81,7 @@ class Template:
 
     def show(self, text: str, with_image: bool = True) -> str:
         """The prompt for people to read."""
-        turns = [Turn.asking(text, with_image)]
+        turns = [Turn.asking(text, int(with_image))]
         return self._fill(self._frame(_shape(turns)), turns)
 
     def _render(self, shape: _Shape) -> str:

@@ -9,11 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
+from pathlib import Path
 
 import pi_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from groundglass.errors import InputError, TooLargeError
+from groundglass.files import Location
 from groundglass.images.colour import to_rgb
 from groundglass.images.dicom import read_dicom
 from groundglass.images.limits import MAX_IMAGE_BYTES, TOO_MANY_BYTES, TOO_MANY_PIXELS, check_pixels
@@ -57,7 +59,7 @@ def decode_image(source: ImageSource) -> Picture:
     if isinstance(source, Picture):
         return source
     if isinstance(source, str | os.PathLike):
-        source = _read(source)
+        source = read_file(Path(source))
     if not isinstance(source, bytes | Image.Image):
         raise InputError(f"The image must be a path, bytes or a Pillow image, not {type(source).__name__}.")
     try:
@@ -87,13 +89,13 @@ def decode_base64(text: str) -> bytes:
         raise InputError("The image is not valid base64.") from None
 
 
-def _read(path: str | os.PathLike[str]) -> bytes:
+def read_file(path: Location) -> bytes:
     try:
-        with open(path, "rb") as file:
+        with path.open("rb") as file:
             return file.read(MAX_IMAGE_BYTES + 1)
     except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", error)
-        raise InputError(f"Cannot read the image {os.fspath(path)[:200]!r}: {reason}.") from None
+        reason = getattr(error, "strerror", None) or type(error).__name__
+        raise InputError(f"Cannot read the image {str(path)[:200]!r}: {reason}.") from None
 
 
 def _from_bytes(data: bytes) -> Picture:

@@ -37,20 +37,34 @@ class Strengths:
     perspective_distortion: float = 0.15
 
 
+@dataclass(frozen=True)
+class Original:
+    """A picture at the size at which it is changed. Its digest seeds the draws, so order and names do not matter."""
+
+    pixels: Image.Image
+    digest: str
+    strengths: Strengths
+
+    @classmethod
+    def of(cls, picture: Picture, strengths: Strengths, seen_size: tuple[int, int] = (0, 0)) -> "Original":
+        # Never smaller than the model sees it, or lost detail would count as inconsistency.
+        scale = min(1, max(strengths.max_side, *seen_size) / max(picture.pixels.size))
+        # Not `thumbnail`, which can round a thin strip down to no pixels.
+        width, height = (max(1, round(side * scale)) for side in picture.pixels.size)
+        pixels = picture.pixels.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=2)
+        return cls(pixels, picture.digest, strengths)
+
+    def variant(self, name: str) -> Image.Image:
+        return PERTURBATIONS[name](self.pixels, self.strengths, seeded_rng(self.digest, name, self.strengths.seed))
+
+
 def perturb(picture: Picture, strengths: Strengths) -> dict[str, Image.Image]:
-    """Return every variant by name. The pixels seed the draws, so order and file names do not matter."""
-    scale = min(1, strengths.max_side / max(picture.pixels.size))
-    # Not `thumbnail`, which can round a thin strip down to no pixels.
-    width, height = (max(1, round(side * scale)) for side in picture.pixels.size)
-    base = picture.pixels.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=2)
-    return {
-        name: change(base, strengths, seeded_rng(picture, name, strengths.seed))
-        for name, change in PERTURBATIONS.items()
-    }
+    original = Original.of(picture, strengths)
+    return {name: original.variant(name) for name in PERTURBATIONS}
 
 
-def seeded_rng(picture: Picture, purpose: str, seed: int) -> Generator:
-    return np.random.default_rng([seed, int(picture.digest, 16), zlib.crc32(purpose.encode())])
+def seeded_rng(digest: str, purpose: str, seed: int) -> Generator:
+    return np.random.default_rng([seed, int(digest, 16), zlib.crc32(purpose.encode())])
 
 
 def from_levels(levels: NDArray[np.number]) -> Image.Image:

@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from groundglass.answers import normalise
 from groundglass.engine.request import Generation
-from groundglass.engine.sites import Site
+from groundglass.engine.sites import Component, Pooling, Site
 from groundglass.key_tokens import is_prose, key_spans
 from groundglass.labels import log_odds
 from groundglass.prompts import Question
+
+CANDIDATE_LAYERS = 8
 
 # By name: a vector for one request, or a matrix with a row for each of many.
 Features = dict[str, NDArray[np.float32]]
@@ -44,6 +46,22 @@ def extract_features(question: Question, generation: Generation) -> Features:
     statistics = np.array(_statistics(question, generation), np.float32)[:, None]
     hidden = {str(site): vector for site, vector in generation.activations.items()}
     return hidden | dict(zip(OUTPUT_STATISTICS, statistics, strict=True))
+
+
+def stored_sites(layers: int) -> list[Site]:
+    """Every layer, so that choosing among them later needs no model."""
+    poolings = (Pooling.LAST_PROMPT, Pooling.ANSWER_MEAN, Pooling.IMAGE_MEAN)
+    return [Site(Component.RESIDUAL, layer, pooling) for layer in range(layers) for pooling in poolings]
+
+
+def spaced_layers(layers: int, count: int = CANDIDATE_LAYERS) -> list[int]:
+    return sorted(set(np.linspace(layers - 1, 0, count, endpoint=False).round().astype(int).tolist()))
+
+
+def candidate_features(layers: int) -> list[str]:
+    """What the default fit reads: the output statistics, and the residual stream at evenly spaced layers."""
+    chosen = spaced_layers(layers)
+    return [*OUTPUT_STATISTICS, *(str(site) for site in stored_sites(layers) if site.layer in chosen)]
 
 
 def sites_of(feature_names: Iterable[str]) -> tuple[Site, ...]:

@@ -37,8 +37,32 @@ class Share(Figure):
     rows: int
 
 
+class Verified(BaseModel):
+    """Consistency on one set of rows, under one way of verifying."""
+
+    method: str
+    data: str
+    # The mean cost, counted in passes over a new image.
+    passes: float
+    auroc: Figure
+    calibration_error: float
+
+
+class Decided(BaseModel):
+    """The accepted answers of one set of rows, at the default risk."""
+
+    verify: str
+    data: str
+    rows: int
+    accepted: Figure
+    inconsistent: Figure
+    accuracy: Figure
+
+
 class Metrics(BaseModel):
     training_images: int
     held_out_images: int
     results: list[Result]
     shares: list[Share]
+    verified: list[Verified] = []
+    decided: list[Decided] = []

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -40,6 +40,16 @@ class Store:
         manifests = (path for root in (self.root, *self._beneath) for path in root.glob(f"[!.]*/{MANIFEST_FILE}"))
         return dict(sorted({path.parent.name: path.parent for path in manifests}.items()))
 
+    def versions_for(self, target: Target) -> list[str]:
+        """Oldest first, without those that are damaged."""
+        manifests = []
+        for folder in self.folders().values():
+            with suppress(BundleError):
+                manifests.append(Manifest.read(folder))
+        return [
+            each.version for each in sorted(manifests, key=lambda each: each.created) if each.target.key == target.key
+        ]
+
     def serving_versions(self) -> dict[str, str]:
         """By target key."""
         return {promotion.target: promotion.version for promotion in self._history()}
@@ -61,7 +71,10 @@ class Store:
             if not (differences := bundle.manifest.target.differences(target)):
                 return bundle
             problem = f"Bundle {closest.version} was trained for something else: {'; '.join(differences)}."
-        raise BundleError(f"{problem} Build a matching one with:\n  {_build_command(target)}")
+        raise BundleError(
+            f"{problem} Build a matching one with:\n  {_build_command(target)}\n"
+            "Or set GROUNDGLASS_REQUIRE_PROBES=false, to serve with null scores and build one from audits."
+        )
 
     def publish(self, bundle: Bundle) -> None:
         """Add a bundle, whole or not at all. Versions follow content, so one that exists is left as it is."""

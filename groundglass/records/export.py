@@ -1,15 +1,12 @@
 """Records as lines of JSON or CSV."""
 
-import csv
-import json
 from collections.abc import Iterable
-from io import StringIO
 
 from groundglass.records.record import Record
+from groundglass.spreadsheets import csv_header, csv_lines
 
 _COLUMNS = ["created", *Record.model_fields]
-# With a byte-order mark, or Excel reads the file in a local code page.
-CSV_HEADER = "\ufeff" + ",".join(_COLUMNS) + "\r\n"
+CSV_HEADER = csv_header(_COLUMNS)
 
 
 def as_json_lines(records: Iterable[Record]) -> str:
@@ -17,14 +14,5 @@ def as_json_lines(records: Iterable[Record]) -> str:
 
 
 def as_csv(records: Iterable[Record]) -> str:
-    text = StringIO()
     rows = (record.model_dump(mode="json") for record in records)
-    csv.writer(text).writerows([_cell(row[column]) for column in _COLUMNS] for row in rows)
-    return text.getvalue()
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
-    # A spreadsheet would run it as a formula.
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+    return csv_lines([row[column] for column in _COLUMNS] for row in rows)

@@ -1,13 +1,14 @@
 """What is stored of one answered request."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 from uuid import UUID
 
-from pydantic import BaseModel, Field, computed_field
+from pydantic import AfterValidator, BaseModel, Field, computed_field
 
 from groundglass.identifiers import time_of
-from groundglass.prediction import SeenImage
+from groundglass.prediction import Decision, SeenImage, Verification
+from groundglass.prompts import Question, clean
 
 if TYPE_CHECKING:
     from groundglass.monitor import Prepared
@@ -18,6 +19,13 @@ class Message(BaseModel):
     role: str
     text: str
     images: int
+
+
+class Feedback(BaseModel, extra="forbid"):
+    """What a person who reviewed the answer says of it."""
+
+    correct: bool
+    note: Annotated[str, Field(max_length=2000), AfterValidator(clean)] = ""
 
 
 class Record(BaseModel):
@@ -42,8 +50,17 @@ class Record(BaseModel):
     images_kept: int
     cached: bool
     model: str
-    probe_version: str
+    # The table has an empty text for null.
+    probe_version: Annotated[str | None, AfterValidator(lambda version: version or None)]
     timings_ms: dict[str, float]
+    decision: Decision | None = Field(None, description="Null for a record from before there were decisions.")
+    verification: Verification | None = None
+    feedback: Feedback | None = None
+
+    @property
+    def image_key(self) -> str:
+        """What audits are grouped by, in hexadecimal."""
+        return self.image_hashes[0] if self.image_hashes else self.id.hex
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -57,6 +74,18 @@ class Entry(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     record: Record
     images: list[bytes]
     cache_key: str | None
+    # The target whose replicas are to audit it.
+    audit_for: str | None = None
+
+
+class Waiting(NamedTuple):
+    """A request that is to be audited."""
+
+    id: UUID
+    app: str
+    image: str
+    question: Question
+    pngs: list[bytes]
 
 
 class Deletion(BaseModel):
@@ -93,6 +122,13 @@ def make_record(
         "answer": prediction.answer.replace("\0", ""),
         "image_hashes": prepared.digests,
     }
-    rest = {"style": conversation.question.style, "images_kept": len(prepared.kept_images), "cached": cached}
+    rest: dict[str, object] = {
+        "style": conversation.question.style,
+        "images_kept": len(prepared.pngs) * (keep == "images"),
+        "cached": cached,
+    }
     kept = dict.fromkeys(content) if keep == "scores" else content
+    if (verification := prediction.verification) and keep == "scores":
+        wordless = {"changed": dict.fromkeys(verification.changed), "majority_answer": None, "blind_answer": None}
+        rest["verification"] = verification.model_copy(update=wordless)
     return Record.model_validate(prediction.model_dump() | caller.model_dump() | rest | kept)

@@ -61,10 +61,10 @@ class Recorder:
         if await asyncio.to_thread(self._deleted.get, record_id):
             return None
         spooled = await asyncio.to_thread(self.spool.get, record_id)
-        return spooled or await self._read(lambda: self.database.get(record_id))
+        return spooled or await self.read(lambda: self.database.get(record_id))
 
     async def page(self, filters: Filters, before: UUID | None, limit: int) -> list[Record]:
-        return await self._read(lambda: self.database.page(filters, before, limit))
+        return await self.read(lambda: self.database.page(filters, before, limit))
 
     async def delete(self, entry: Entry) -> Deletion:
         deletion = Deletion(
@@ -73,7 +73,7 @@ class Recorder:
         if deletion.record_id in self.spool.ids():
             await asyncio.to_thread(self._deleted.add, deletion.record_id, deletion)
         else:
-            await self._read(lambda: self.database.delete(deletion))
+            await self.read(lambda: self.database.delete(deletion))
         await asyncio.to_thread(self.spool.remove, deletion.record_id)
         return deletion
 
@@ -81,14 +81,14 @@ class Recorder:
         """Empty the spool and expire old records. Returns the deletions, by any replica, that are new to this one."""
         now = datetime.now(UTC)
         try:
-            recent = await self._read(lambda: self.database.deletions_since(self._deletions_read - _DELETION_LAG))
+            recent = await self.read(lambda: self.database.deletions_since(self._deletions_read - _DELETION_LAG))
             await self._empty(self._deleted, self.database.delete)
             await self._empty(self.spool, self.database.add)
             self._mark_up()
-            await self._read(lambda: self.database.expire(self._retention))
+            await self.read(lambda: self.database.expire(self._retention))
             if now - self._tidied > _TIDY_EVERY:
                 self._tidied = now
-                await self._read(lambda: self.database.tidy(_DELETIONS_KEPT))
+                await self.read(lambda: self.database.tidy(_DELETIONS_KEPT))
         except UnavailableError as error:
             self._mark_down(error)
             return []
@@ -128,7 +128,7 @@ class Recorder:
     async def _write(self, call: Callable[[], T]) -> T:
         return await _within(_WRITE_SECONDS, self._writers, call)
 
-    async def _read(self, call: Callable[[], T]) -> T:
+    async def read(self, call: Callable[[], T]) -> T:
         return await _within(_READ_SECONDS, self._readers, call)
 
 

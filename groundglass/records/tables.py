@@ -13,18 +13,23 @@ from sqlalchemy import (
     Table,
     Text,
     Uuid,
+    false,
 )
 
 metadata = MetaData()
 
 _FLAGS = ("in_distribution", "low_consistency", "mirage")
-FILTERS = ("image_hash", "probe_version", "app", *_FLAGS)
+FILTERS = ("image_hash", "probe_version", "app", "decision", "reviewed", *_FLAGS)
 # In the order in which a listing prefers them. Each ends in the id, so that a page costs the same in any size of table.
 INDEXES = [
     ("image_hash",),
     ("probe_version",),
+    ("app", "decision", "reviewed"),
+    ("decision", "reviewed"),
+    ("reviewed",),
     *(("app", flag) for flag in _FLAGS),
     *((flag,) for flag in _FLAGS),
+    ("decision",),
     ("app",),
 ]
 
@@ -41,6 +46,9 @@ predictions = Table(
     *(Column(name, Boolean, nullable=False) for name in ("in_distribution", "low_consistency", "mirage", "cached")),
     *(Column(name, JSON) for name in ("options", "earlier_messages", "reasons", "image", "image_hashes", "timings_ms")),
     Column("images_kept", Integer, nullable=False),
+    Column("decision", Text),
+    *(Column(name, JSON) for name in ("verification", "feedback")),
+    Column("reviewed", Boolean, nullable=False, server_default=false()),
     *(Index(f"predictions_by_{'_'.join(names)}", *names, "id") for names in INDEXES),
 )
 
@@ -50,6 +58,20 @@ images = Table(
     Column("prediction_id", Uuid, ForeignKey("predictions.id", ondelete="CASCADE"), primary_key=True),
     Column("position", Integer, primary_key=True),
     Column("png", LargeBinary, nullable=False),
+)
+
+audits = Table(
+    "audits",
+    metadata,
+    Column("id", Uuid, ForeignKey("predictions.id", ondelete="CASCADE"), primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("app", "target", "image")),
+    Column("finished", Boolean, nullable=False),
+    *(Column(name, Double) for name in ("claimed_until", "consistency_probability", "mirage_score")),
+    Column("probe_version", Text),
+    *(Column(name, Boolean) for name in ("accepted", "consistent", "mirage")),
+    Column("labels", JSON),
+    Column("features", LargeBinary),
+    Index("audits_by_target_finished", "target", "finished", "id"),
 )
 
 deletions = Table(

@@ -86,7 +86,7 @@ async def _complete(request: Request, service: Service, app: str, send: Callable
         body = await read_body(request, ChatRequest)
         conversation = body.conversation()
         images = await load_images(body.image_urls(settings.tiling), settings.image_hosts)
-        job = Job(conversation, images, body.decoding(), chat=True)
+        job = Job(conversation, images, body.decoding(), chat=True, verify=body.verify)
         replies, role, tokens_sent = Replies(job.id, settings.model, body.logprobs), {"role": "assistant"}, 0
 
         def pass_on(text: str, tokens: list[Token]) -> None:

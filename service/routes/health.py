@@ -18,12 +18,12 @@ async def healthz() -> dict[str, str]:
 
 
 @router.get("/readyz", responses={503: {"model": Problem}})
-async def readyz(service: Running) -> dict[str, str]:
+async def readyz(service: Running) -> dict[str, str | None]:
     """The model and its probes are loaded, and an answer could be stored."""
     if not (monitor := service.monitor):
         raise HTTPException(503, "The model is not loaded yet.")
     service.recorder.require_room()
-    return {"status": "ready", "model": monitor.settings.model, "probe_version": monitor.bundle.manifest.version}
+    return {"status": "ready", "model": monitor.settings.model, "probe_version": monitor.probe_version}
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

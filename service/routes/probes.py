@@ -17,8 +17,9 @@ router = APIRouter(tags=["probes"], dependencies=[Depends(require_admin)], respo
 
 
 class Bundles(BaseModel):
-    serving: str
+    serving: str | None
     versions: list[str]
+    for_this_model: list[str]
 
 
 @router.get("/probes")
@@ -45,12 +46,14 @@ async def promote(version: str, request: Request, service: Running) -> Bundles:
 async def rollback(request: Request, service: Running) -> Bundles:
     """Undo the last promotion for this model."""
     monitor = await asyncio.wrap_future(service.loading)
-    await asyncio.to_thread(monitor.store.rollback, monitor.bundle.manifest.target.model)
+    await asyncio.to_thread(
+        monitor.store.rollback, (monitor.bundle.manifest if monitor.bundle else monitor).target.model
+    )
     await request.app.state.upkeep.reload_probes()
     return await _bundles(monitor)
 
 
 async def _bundles(monitor: "Monitor") -> Bundles:
-    return Bundles(
-        serving=monitor.bundle.manifest.version, versions=list(await asyncio.to_thread(monitor.store.folders))
-    )
+    versions = await asyncio.to_thread(monitor.store.folders)
+    usable = await asyncio.to_thread(monitor.store.versions_for, monitor.target)
+    return Bundles(serving=monitor.probe_version, versions=list(versions), for_this_model=usable)

@@ -66,7 +66,7 @@ groups:
     uid: GroundglassMirages
   - annotations:
       description: Its scores are unmeasured. See the reasons with GET /predictions?in_distribution=false&app=NAME. If this
-        traffic is here to stay, build probes on it with python -m training.build.
+        traffic is here to stay, learn from its audits with python -m training.build.
       summary: '{{ $labels.app }} sends images or questions unlike those that the probes were trained on.'
     condition: B
     data:
@@ -93,6 +93,37 @@ groups:
     noDataState: OK
     title: GroundglassOutOfDistribution
     uid: GroundglassOutOfDistribution
+  - annotations:
+      description: GET /audits and the console say how. Run python -m training.build, which learns from the audits and promotes
+        the result if it is better. Until then, send verify=auto or have people check more answers.
+      summary: 'The probes have gone stale: audits show that their scores are not true of this traffic.'
+    condition: B
+    data:
+    - datasourceUid: groundglass-prometheus
+      model:
+        expr: (max by (score) (groundglass_audit_auroc{bound="high"}) < 0.75 or max by (score) (groundglass_audit_calibration_error)
+          > 0.15 or max(groundglass_audit_accepted_inconsistent{bound="low"}) > max(groundglass_audit_stated_risk)) and
+          on () max(groundglass_audit_window) >= 100
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        expression: is_number($A)
+        refId: B
+        type: math
+      refId: B
+    execErrState: Error
+    for: 5m
+    labels:
+      severity: warning
+    noDataState: OK
+    title: GroundglassProbesStale
+    uid: GroundglassProbesStale
   - annotations:
       description: The outcomes panel says which. For a full queue or timeouts, add replicas or set GROUNDGLASS_RATE_LIMIT.
         For other failures, search the logs for level ERROR and follow the request id.

@@ -1,0 +1,1 @@
+"""Work on whole datasets: in one process, in several jobs, or on Ray."""

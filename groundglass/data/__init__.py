@@ -1,0 +1,1 @@
+"""Questions about images, from users' tables and from public benchmarks."""

@@ -1,0 +1,1 @@
+"""Every method and analysis of the two papers, as one HTML page."""
