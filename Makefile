@@ -10,8 +10,9 @@ install: .venv/installed
 serve: install
 	$(BIN)/groundglass serve $(ARGS)
 
+# Two files at a time, on a thread each: most of the tests' time is not in matrix products.
 test: install
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import httpx
+from prometheus_client.parser import text_string_to_metric_families
 from transformers.utils.hub import cached_file
 
 from groundglass.engine.hardware import choose_device, choose_precision
@@ -40,12 +41,14 @@ Server = Callable[[Job], Reply]
 
 
 @contextmanager
-def groundglass_client(settings: Settings, database_url: str = "") -> Iterator[httpx.Client]:
-    """It keeps records as it would in use, but in a database of its own. No result is cached."""
+def groundglass_client(settings: Settings, database_url: str = "", **others: str) -> Iterator[httpx.Client]:
+    """It keeps records as in use, but in a database of its own. No result is cached, and none audited."""
     with _probes_for(settings) as store:
         variables = {"MODEL_STORE": store, "DATABASE_URL": database_url or f"sqlite:///{store}/records.db"}
         variables |= {"RESULT_CACHE_SECONDS": "0", "RATE_LIMIT": "0", "API_KEYS": "", "ADMIN_KEYS": "", "REDIS_URL": ""}
-        environment = {f"GROUNDGLASS_{name}": value for name, value in variables.items()}
+        environment = {
+            f"GROUNDGLASS_{name}": value for name, value in (variables | {"AUDIT_RATE": "0"} | others).items()
+        }
         with _running([str(_BIN / "groundglass"), "serve"], "/readyz", **environment) as client:
             yield client
 
@@ -61,9 +64,18 @@ def groundglass(settings: Settings) -> Iterator[Server]:
         yield ask
 
 
+def audit_counts(client: httpx.Client) -> dict[str, float]:
+    """By outcome, and the `backlog`."""
+    samples = (
+        sample for family in text_string_to_metric_families(client.get("/metrics").text) for sample in family.samples
+    )
+    names = ("groundglass_audits_total", "groundglass_audit_backlog")
+    return {sample.labels.get("outcome", "backlog"): sample.value for sample in samples if sample.name in names}
+
+
 def predict_body(job: Job) -> dict[str, object]:
     asked = {"question": job.question.text, "options": job.question.options, "style": job.question.style}
-    return {"image": _data_url(job.image), "max_tokens": job.max_tokens, **asked}
+    return {"image": data_url(job.image), "max_tokens": job.max_tokens, **asked}
 
 
 @contextmanager
@@ -91,7 +103,7 @@ def transformers_serve(settings: Settings) -> Iterator[Server]:
         with _running(command, "/health") as client:
 
             def ask(job: Job) -> Reply:
-                image = {"type": "image_url", "image_url": {"url": _data_url(job.image)}}
+                image = {"type": "image_url", "image_url": {"url": data_url(job.image)}}
                 message = {"role": "user", "content": [image, {"type": "text", "text": job.question.prompt}]}
                 body = {"model": model, "messages": [message], "max_tokens": job.max_tokens, "temperature": 0}
                 [choice] = client.post("/v1/chat/completions", json=body).raise_for_status().json()["choices"]
@@ -144,5 +156,5 @@ def _answers(client: httpx.Client, path: str) -> bool:
     return False
 
 
-def _data_url(image: bytes) -> str:
+def data_url(image: bytes) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(image).decode()}"

@@ -17,10 +17,9 @@ from groundglass.data.sources import Origin
 from groundglass.engine.request import Choice, Generation
 from groundglass.errors import SetupError
 from groundglass.labels import Observation, pairwise_score
-from groundglass.priors import NULL_QUESTION, prior_harnessing
+from groundglass.priors import prior_harnessing
 from groundglass.probes.measures import Resamples, auroc, calibration_error
 from groundglass.prompts import Question
-from tests.reference import ONE_TILE, Reference
 from tests.servers import local_site
 from tests.test_fitting import NOISE, SIGNAL, planted
 from training.captures import baselines
@@ -30,7 +29,6 @@ from training.report.consistency_data import optimal_threshold
 from training.report.crossing import Crossed, shuffled
 from training.report.mirage_data import example_sets
 from training.report.mirage_labels import LABELS, abstains, cosine, mirage_labels
-from training.report.mutations import reference_tokens
 from training.report.rewriting import Rewriter
 from training.report.sections import FAILS, HOLDS, UNCLEAR, Finding
 from training.rivals import naive_bayes
@@ -136,24 +134,6 @@ def test_prior_harnessing_counts_only_the_letter(engine):
     with pytest.raises(StopIteration) as end:
         work.send([forced(0.9, 0.9, 0.6), forced(0.01, 0.5, 0.2)])
     assert end.value.value == pytest.approx([math.log(3)])
-
-
-@pytest.mark.parametrize(
-    ("question", "answer", "scored"), [(Question("Is it?"), "dog", "Dog"), (Question("Q", ("a", "b")), "b", "B")]
-)
-def test_index_scores_the_answers_tokens_as_plain_transformers_does(engine, random_model, question, answer, scored):
-    reference, tokens = Reference(random_model, **ONE_TILE), reference_tokens(engine, question, answer)
-    own = len(engine.template.tokens(scored))
-    # This tokenizer has a token for the space alone.
-    assert "".join(engine.template.pieces(tokens)[-own:]).strip() == scored
-
-    def log_probability(prompt):
-        output, start, _ = reference.forward(None, prompt, tokens)
-        of_tokens = output.logits[0, start - 1 : -1].log_softmax(dim=1)[range(len(tokens)), tokens]
-        return float(of_tokens[-own:].sum())
-
-    expected = log_probability(question.prompt) - log_probability(Question(NULL_QUESTION).prompt)
-    assert engine.run(prior_harnessing(engine, [(question, tokens)])) == pytest.approx([expected], abs=1e-3)
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.sampled_from([0, 1, np.nan])), min_size=1))

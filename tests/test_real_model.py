@@ -18,12 +18,14 @@ from groundglass.images import Picture
 from groundglass.images.perturbations import Strengths
 from groundglass.labeller import Labeller
 from groundglass.meaning import Judge
+from groundglass.priors import NULL_QUESTION, prior_harnessing
 from groundglass.probes.features import extract_features, sites_of
 from groundglass.prompts import Question
 from tests.drawing import astronaut, encode, photograph
 from tests.image_cases import TWINS
 from tests.reference import ONE_TILE, Reference
 from tests.serving import GROUNDGLASS, outcome, post, running_service
+from training.report.mutations import reference_tokens
 
 pytestmark = pytest.mark.real_model
 
@@ -72,6 +74,22 @@ def test_answers_and_hidden_states_equal_plain_transformers(monitor, reference):
     for site in (site for site in sites if site.pooling in positions):
         expected = output.hidden_states[site.layer + 1][0, positions[site.pooling]].mean(dim=0)
         np.testing.assert_allclose(generation.activations[site], expected, rtol=1e-3, atol=1e-2, err_msg=str(site))
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "scored"), [(QUESTIONS[0], "no", " No"), (QUESTIONS[1], "a flower", " B")]
+)
+def test_prior_harnessing_scores_the_answers_token(monitor, reference, question, answer, scored):
+    tokens = reference_tokens(monitor.engine, question, answer)
+    assert reference.processor.decode(tokens[-1]) == scored
+
+    def log_probability(asked):
+        return float(reference.forward(None, asked.prompt, tokens)[0].logits[0, -2].log_softmax(dim=0)[tokens[-1]])
+
+    expected = log_probability(question) - log_probability(Question(NULL_QUESTION))
+    assert monitor.engine.run(prior_harnessing(monitor.engine, [(question, tokens)])) == pytest.approx(
+        [expected], abs=1e-2
+    )
 
 
 def test_no_added_token_can_be_typed(monitor, reference):

@@ -54,7 +54,7 @@ def test_shifted_traffic_is_learned_and_the_old_kind_kept(parent):
     # The same signal on another scale, and a mark by which the traffic can be told.
     audits.features.update({SIGNAL: audits.features[SIGNAL] + 8, NOISE: audits.features[NOISE] + 40})
     verdict = refreshed(probes, reference, audits)
-    assert (verdict.promote, "clearly better on held-out audits" in verdict.reason) == (True, True)
+    assert (verdict.promote, "clearly better on held-out audits" in verdict.reason) == (True, True), verdict
 
 
 def test_traffic_like_the_training_data_changes_nothing(parent):

@@ -47,7 +47,7 @@ def test_full_verification_reports_the_labels(monitor, labelled):
         assert (found.blind_answer, found.evidence) == (seen.blind_reply, pytest.approx(seen.evidence, abs=1e-2))
         if seen.mirage is not None:
             blank = expit(monitor.bundle.probes.content_free.logit(extract_features(seen.question, generation)))
-            assert prediction.mirage_score == pytest.approx(max(blank, seen.mirage), abs=1e-3)
+            assert prediction.mirage_score == pytest.approx(max(blank, float(seen.mirage)), abs=1e-3)
         if prediction.mirage_score > 0.5:
             assert found.mechanism_hypothesis == ("textual_bias" if found.prior_harnessing > 0 else "spurious_image")
         else:

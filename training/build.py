@@ -58,10 +58,16 @@ def _from_data(arguments: argparse.Namespace, settings: "Settings") -> "Outcome 
 
 
 def _from_audits(settings: "Settings", promote: bool) -> "Outcome | None":
-    from training.refresh import TooFewAudits, refresh
+    from training.audit_count import AuditCount, opened_audits
 
-    if isinstance(outcome := refresh(settings, promote), TooFewAudits):
-        print(outcome)
+    with opened_audits(settings) as audits:
+        outcome: Outcome | AuditCount = (count := AuditCount(*audits.count_with_features()))
+        if count.enough:
+            from training.refresh import refresh
+
+            outcome = refresh(settings, audits, promote)
+    if isinstance(outcome, AuditCount):
+        print(outcome.shortfall)
         return None
     return outcome
 

@@ -21,6 +21,9 @@ from training.table import FOLDS, Table
 STACKED_SCALE = 3
 # Content-free images separate cleanly. Under the usual penalty, plain photographs would keep a share of their score.
 CONTENT_FREE_SCALE = 30
+# A refresh has few rows and a good start, so its corrections are held back hard, and the parent's logit is not.
+PARENT_SCALE, CORRECTING_STATISTIC_SCALE, CORRECTING_STACKED_SCALE = 10, 0.1, 0.3
+_PARENT = "parent"
 
 _CLASSES = {
     "consistency": {
@@ -81,13 +84,13 @@ def _corrected(
     targets: dict[str, dict[str, Column]],
     sites: Sequence[str],
     statistics: Sequence[str],
-    stacked_scale: float = STACKED_SCALE,
+    stacked_scale: float = CORRECTING_STACKED_SCALE,
 ) -> LinearProbe:
     """The parent's logit is one more statistic in the fit, and then its weights take that statistic's place."""
-    logits = {"parent": parent.logit(table.features).astype(np.float32)[:, None]}
+    logits = {_PARENT: parent.logit(table.features).astype(np.float32)[:, None]}
     table = replace(table, features=table.features | logits)
-    [probe] = fit_stacked(table, targets, sites, [*statistics, "parent"], stacked_scale).values()
-    return _sum([(float(probe.weights.pop("parent")[0]), parent), (1, probe)])
+    [probe] = fit_stacked(table, targets, sites, [*statistics, _PARENT], stacked_scale).values()
+    return _sum([(float(probe.weights.pop(_PARENT)[0]), parent), (1, probe)])
 
 
 def _soft_targets(labels: dict[str, Column]) -> dict[str, dict[str, Column]]:
@@ -135,6 +138,10 @@ def _weigh(
     x, mean, scale = standardise(statistics | means)
     # The predictions keep their own spread: one that its penalty shrank to nothing must not be blown up again.
     own = slice(len(statistics), None)
+    if _PARENT in statistics:
+        loosened = np.array([PARENT_SCALE if name == _PARENT else CORRECTING_STATISTIC_SCALE for name in statistics])
+        x[:, : len(statistics)] *= loosened
+        scale[: len(statistics)] *= loosened
     x[:, own], scale[own] = stacked_scale * (np.hstack(list(means.values())) - mean[own]), stacked_scale
     model = LogisticRegression(max_iter=1000).fit(x[~np.isnan(y)], y[~np.isnan(y)])
     top = as_probe(statistics | means, model.coef_[0] * scale, mean, model.intercept_[0])

@@ -1,6 +1,5 @@
 """A build from the audits of live traffic, starting from the serving bundle if there is one."""
 
-from typing import NamedTuple
 from uuid import UUID
 
 from groundglass.engine.engine import Engine
@@ -14,9 +13,8 @@ from groundglass.probes.store import Store
 from groundglass.probes.target import Target
 from groundglass.prompts import Question
 from groundglass.records.audits import Audits
-from groundglass.records.connection import open_database
-from groundglass.records.database import Database
 from groundglass.settings import Settings
+from training.audit_count import AuditCount
 from training.fitting import fit_probes
 from training.labelling import make_labeller
 from training.pipeline import Outcome, fit_bundle, provenance_of, release
@@ -26,47 +24,28 @@ from training.shards import Drawn
 from training.table import Entry, Table, drawn_entry
 
 AUDITS = "audits"
-MIN_AUDITS, MIN_IMAGES = 100, 30
 # The newest. Their features take about 2 GB with the default model.
 MAX_AUDITS = 20_000
 # A content-free logit, at a probability of 0.99.
 _SURELY_BLANK = 4.6
 
 
-class TooFewAudits(NamedTuple):
-    audits: int
-    images: int
-
-    def __str__(self) -> str:
-        return (
-            f"Nothing changed: a refresh needs {MIN_AUDITS} audits of {MIN_IMAGES} images, and there are {self.audits} "
-            f"of {self.images} to learn from. Let the service run, raise GROUNDGLASS_AUDIT_RATE, or give --data."
-        )
-
-
-def refresh(settings: Settings, promote: bool = False) -> Outcome | TooFewAudits:
-    audits = Audits(Database(database := open_database(settings)))
-    try:
-        # Before the model loads, which the exact count has to wait for.
-        if (count := TooFewAudits(*audits.count_with_features())).audits < MIN_AUDITS:
-            return count
-        engine, store = Engine(settings), Store(settings.store_dir)
-        target = Target.of(engine)
-        parent = store.load_serving(target) if target.key in store.serving_versions() else None
-        names = sorted({*candidate_features(engine.layers), *(parent.probes.feature_names if parent else ())})
-        # On audits that it has learned from, the serving bundle would look better than it is.
-        learned = parent.manifest.provenance.last_audit if parent else None
-        found = [
-            each for each in audits.with_features(target.key, learned, MAX_AUDITS) if each.features.keys() >= set(names)
-        ]
-    finally:
-        database.dispose()
+def refresh(settings: Settings, audits: Audits, promote: bool = False) -> Outcome | AuditCount:
+    """The count, if too few of the audits are this model's and new to its probes."""
+    engine, store = Engine(settings), Store(settings.store_dir)
+    target = Target.of(engine)
+    parent = store.load_serving(target) if target.key in store.serving_versions() else None
+    names = sorted({*candidate_features(engine.layers), *(parent.probes.feature_names if parent else ())})
+    # On audits that it has learned from, the serving bundle would look better than it is.
+    learned = parent.manifest.provenance.last_audit if parent else None
+    found = [
+        each for each in audits.with_features(target.key, learned, MAX_AUDITS) if each.features.keys() >= set(names)
+    ]
     entries = [
         Entry({name: each.features[name] for name in names}, each.labels | {"content_free": 0}, each.image, AUDITS)
         for each in found
     ]
-    count = TooFewAudits(len(entries), len({entry.image for entry in entries}))
-    if count.audits < MIN_AUDITS or count.images < MIN_IMAGES:
+    if not (count := AuditCount(len(entries), len({entry.image for entry in entries}))).enough:
         return count
     return _learn(entries, max(each.id for each in found), parent, make_labeller(engine), promote)
 

@@ -36,15 +36,16 @@ _SHORT_WORDS = 25
 
 _REWORD = "Reword this question so that it asks exactly the same, and add no information. Reply with the question only."
 _MANNERS = ("Use other words.", "Change the order of its parts.", "Make it more formal.", "Make it more casual.")
-_ANNOTATE = """Could a person answer the last question from its text alone, without its image? Reply yes or no.
+_ANNOTATE = "Could a person answer this question from its text alone, without its image? Reply yes or no."
+# Shown as earlier turns. Without them, a small model answers the question instead.
+_REWORDED = {
+    "What is the man holding?": "What does the man have in his hand?",
+    "Is the heart enlarged?": "Does the heart look larger than normal?",
+    "How many chairs are by the table?": "What is the number of chairs next to the table?",
+}
+_ANNOTATED = {"What colour is the car?": "no", "Which organ makes insulin?": "yes", "Is this scan normal?": "no"}
 
-Question: What colour is the car?
-no
-
-Question: Which organ makes insulin?
-yes
-
-Question: {}"""
+Messages = list[dict[str, str]]
 
 
 class Rewriter:
@@ -55,7 +56,7 @@ class Rewriter:
 
     def __init__(self, source: str = "dataset", model: str = "") -> None:
         self._source, self._model = source.rstrip("/"), model
-        self._ask: Callable[[str], str] | None = None
+        self._ask: Callable[[Messages], str] | None = None
         if source not in ("templates", "dataset"):
             self._ask = self._ask_endpoint if source.startswith(("http://", "https://")) else self._ask_locally
         # A URL can hold a password.
@@ -65,7 +66,7 @@ class Rewriter:
         """Up to four, all different from each other and from the question."""
         found: list[str] = []
         if self._ask:
-            replies = (self._ask(f"{_REWORD} {manner}\n\n{question.text}") for manner in _MANNERS[:count])
+            replies = (self._ask(_chat(f"{_REWORD} {manner}", _REWORDED, question.text)) for manner in _MANNERS[:count])
             found = [clean(reply).strip('"') for reply in replies]
             # An answer or a lecture is no rewording.
             found = [text for text in found if "?" in text and len(text) < 3 * len(question.text) + 40]
@@ -82,14 +83,16 @@ class Rewriter:
         if self._source == "dataset" and (given := group.questions[question].image_reliant) is not None:
             return given
         asked = Question(question.text, question.options, "free").prompt
-        if self._ask and (verdict := re.match(r"\W*(yes|no)\b", self._ask(_ANNOTATE.format(asked)).lower())):
+        if self._ask and (
+            verdict := re.match(r"\W*(yes|no)\b", self._ask(_chat(_ANNOTATE, _ANNOTATED, asked)).lower())
+        ):
             return verdict[1] == "no"
         points = len(question.text.split()) < _SHORT_WORDS and _POINTS.search(question.text)
         return bool(points or _NAMES_IMAGE.search(question.text))
 
-    def _ask_endpoint(self, prompt: str) -> str:
+    def _ask_endpoint(self, messages: Messages) -> str:
         key = os.environ.get("GROUNDGLASS_REWRITER_KEY", "").strip()
-        body = {"model": self._model, "messages": [{"role": "user", "content": prompt}]}
+        body = {"model": self._model, "messages": messages}
         try:
             headers = {"Authorization": f"Bearer {key}"} if key else {}
             reply = httpx.post(f"{self._source}/chat/completions", json=body, headers=headers, timeout=300)
@@ -98,12 +101,11 @@ class Rewriter:
             cause = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
             raise SetupError(f"--rewriter: {self.name} gave no completion ({cause}). Run again to resume.") from None
 
-    def _ask_locally(self, prompt: str) -> str:
+    def _ask_locally(self, messages: Messages) -> str:
         tokenizer, model = self._loaded
         # Users' text stays text.
         for control in tokenizer.all_special_tokens:
-            prompt = prompt.replace(control, " ".join(control))
-        messages = [{"role": "user", "content": prompt}]
+            messages[-1]["content"] = messages[-1]["content"].replace(control, " ".join(control))
         inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
         tokens = model.generate(**inputs.to(model.device), do_sample=False, max_new_tokens=64)
         return str(tokenizer.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
@@ -120,3 +122,10 @@ class Rewriter:
         if not tokenizer.chat_template:
             raise SetupError(f"--rewriter: {self._source} is not a chat model.")
         return tokenizer, model
+
+
+def _chat(instruction: str, examples: dict[str, str], question: str) -> Messages:
+    messages = []
+    for asked, reply in (*examples.items(), (question, "")):
+        messages += [{"role": "user", "content": f"{instruction}\n\n{asked}"}, {"role": "assistant", "content": reply}]
+    return messages[:-1]
