@@ -36,7 +36,8 @@ def main() -> None:
             seconds, backlogs = np.array([each.result() for each in sent]).T
             print(
                 f"Audit rate {rate}: {len(sent)} requests in {arrivals[-1]:.0f} s; mean {seconds.mean():.2f} s, 95th "
-                f"percentile {np.quantile(seconds, 0.95):.2f} s; most backlog {backlogs.max():.0f}; {audit_counts(client)}"
+                f"percentile {np.quantile(seconds, 0.95):.2f} s; most backlog {backlogs.max():.0f}; "
+                f"{audit_counts(client)}"
             )
 
 

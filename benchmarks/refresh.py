@@ -1,4 +1,4 @@
-"""Probes that know one kind of image meet another: audit, refresh and roll back, on a service that goes on answering."""
+"""Probes that know one kind of image meet another: audit, refresh and roll back, while the service answers."""
 
 import argparse
 import os

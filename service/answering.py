@@ -62,7 +62,7 @@ class Service:
         try:
             self.recorder.require_room()
             async with self.admission.admit():
-                await self._limit_rate(app)
+                await self.limit_rate(app)
                 yield
             outcome = "answered"
         except (ClientDisconnect, asyncio.CancelledError):
@@ -120,7 +120,7 @@ class Service:
         scope = f"{caller.app} {prepared.fingerprint} {_ANSWER_SCHEMA}"
         return f"groundglass:answer:{hashlib.sha256(scope.encode()).hexdigest()}"
 
-    async def _limit_rate(self, app: str) -> None:
+    async def limit_rate(self, app: str) -> None:
         if limit := self.settings.rate_limit:
             count, seconds_left = await self.shared.count(f"groundglass:rate:{app}", _RATE_PERIOD_SECONDS)
             if count > limit:

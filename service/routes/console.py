@@ -43,9 +43,10 @@ class VariantsRequest(WithImage):
 @router.post(
     "/variants", openapi_extra=body_schema(VariantsRequest), responses=documented(400, 413, 415, 422, 429, 504)
 )
-async def variants(request: Request, service: Running, _: Known) -> dict[str, str]:
+async def variants(request: Request, service: Running, identity: Known) -> dict[str, str]:
     """The image as it is decoded, under `original`, and each of its variants, as small `data:` URLs."""
     async with service.admission.admit():
+        await service.limit_rate(identity.app)
         body = await read_body(request, VariantsRequest, or_form=True)
         monitor = await asyncio.wrap_future(service.loading)
         return await asyncio.wrap_future(monitor.decoders.submit(_thumbnails, body))
