@@ -31,7 +31,9 @@ def main() -> None:
     parser.add_argument("--known", nargs="+", required=True, help="data that a build has labelled")
     parser.add_argument("--new", required=True, help="the same")
     parser.add_argument("--images", type=int, default=40, help="of the new data, as traffic; the rest is the test")
-    parser.add_argument("--folder", type=Path, required=True, help="for the bundles and the records")
+    parser.add_argument(
+        "--folder", type=Path, required=True, help="for the bundles and the audits, which a rerun reuses"
+    )
     arguments = parser.parse_args()
     settings = Settings(model_store=arguments.folder / "models")
     first = build(read_dataset(arguments.known), settings, promote=True, labelled_only=True).bundle
@@ -70,8 +72,9 @@ def main() -> None:
 
 def _send(client: httpx.Client, traffic: list[ImageGroup]) -> None:
     bodies = [predict_body(Job(group.paths[0].read_bytes(), each, 32)) for group in traffic for each in group.questions]
-    with ThreadPoolExecutor(16) as clients:
-        list(clients.map(lambda body: client.post("/predict", json=body).raise_for_status(), bodies))
+    if not client.get("/audits").json()["overall"]["audits"]:
+        with ThreadPoolExecutor(16) as clients:
+            list(clients.map(lambda body: client.post("/predict", json=body).raise_for_status(), bodies))
     while audit_counts(client)["backlog"]:
         time.sleep(5)
     found = client.get("/audits").json()["overall"]

@@ -38,8 +38,7 @@ def data(trained, questions_file, tmp_path, monkeypatch):
 
 
 def test_report_has_every_analysis_and_needs_no_other_file(data, tmp_path, monkeypatch):
-    # The tiny model says one word, and the analyses' sizes are cut to suit its three layers.
-    monkeypatch.setattr("training.report.mirage_data.MIN_TOKENS", 1)
+    # Smaller fits, which is all that the tiny model's features need.
     monkeypatch.setattr("training.report.mirage_data.MIN_FOR_COLUMN", 1000)
     monkeypatch.setattr("training.families.RandomForestClassifier.__init__.__defaults__", (10,))
     monkeypatch.setattr("training.network.HIDDEN", 8)
@@ -47,7 +46,7 @@ def test_report_has_every_analysis_and_needs_no_other_file(data, tmp_path, monke
     build.main([*data, "--promote"])
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir(tmp_path / "elsewhere")
-    report.main(["--layers", "1", "--study-images", "30", "--plots", "plots"])
+    report.main(["--layers", "1", "--study-images", "30", "--min-tokens", "1", "--plots", "plots"])
     with browser_page() as page:
         page.goto(Path("report.html").absolute().as_uri())
         assert len(page.requested) == 1

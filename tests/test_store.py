@@ -109,7 +109,7 @@ def test_bundle_holds_only_plain_data(store, first):
         return [leaf for item in value.values() for leaf in leaves(item)] if type(value) is dict else [value]
 
     stored = joblib.load(store.root / first.manifest.version / "probes.joblib")
-    assert {type(leaf) for leaf in leaves(stored)} == {np.ndarray, float, bool, str}
+    assert {type(leaf) for leaf in leaves(stored)} == {np.ndarray, float, int, bool, str}
 
 
 def test_other_preprocessing_is_refused_with_the_command(trained):

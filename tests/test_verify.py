@@ -133,6 +133,13 @@ def test_threshold_takes_enough_images_and_follows_the_risk():
     assert threshold(replace(clean), "none", 0.1, 0.9) == 0.95
 
 
+def test_refresh_inherits_the_threshold_unless_its_own_answers_exceed_the_risk():
+    rng = np.random.default_rng(0)
+    parent, few, bad = (calibration(rng, images, 2, risk) for images, risk in ((300, 0.02), (10, 0), (10, 0.5)))
+    found = [threshold(each, "none", 0.1, 0.9) for each in (few, parent.followed_by(few), parent.followed_by(bad))]
+    assert found == [None, 0.9, None]
+
+
 @given(st.floats(0, 1), st.floats(0, 1), st.sampled_from([None, 0.9]), st.booleans())
 def test_no_doubt_only_when_every_condition_holds(consistency, mirage, least, cut_off):
     assert (not doubts(consistency, mirage, least, cut_off)) == (

@@ -14,6 +14,7 @@ from groundglass.probes.scores import Probes
 from groundglass.probes.verifier import Verifier
 from groundglass.settings import Settings
 from training.evaluation import Validated, files_in_mean, row_sets
+from training.reference import REFERENCE
 from training.table import FOLDS
 from training.verifying import Columns, Replayed, fit_plan, fit_verifier, has_embeddings, replay
 
@@ -21,7 +22,8 @@ OTHER_BUDGETS = (1.25, 1.5, 2.5, 3)
 
 
 class Deciding:
-    def __init__(self, validated: Validated) -> None:
+    def __init__(self, validated: Validated, inherited: Calibration | None = None) -> None:
+        self._inherited = inherited
         real = validated.table.has("consistency")
         self._table, predicted = validated.table[real], {name: own[real] for name, own in validated.predicted.items()}
         scores = {name: predicted[name] for name in ("consistency", "mirage")} | {
@@ -99,9 +101,13 @@ class Deciding:
         return np.where(self._familiar & (replayed.mirage < 0.5), replayed.consistency, 0.0)
 
     def _calibration(self, rows: Rows) -> Calibration:
+        if self._inherited:
+            # It has the reference set's rows already.
+            rows = rows & (self._table.sources != REFERENCE)
         images = np.unique(self._table.images[rows], return_inverse=True)[1]
         scores = {mode: self._eligible_scores(mode)[rows] for mode in self._modes}
-        return Calibration(images, self._table.labels["consistency"][rows] == 1, scores)
+        own = Calibration(images, self._table.labels["consistency"][rows] == 1, scores)
+        return self._inherited.followed_by(own) if self._inherited else own
 
 
 def _of(columns: Columns, rows: Rows) -> Columns:

@@ -15,6 +15,7 @@ from groundglass.labeller import Labeller
 from groundglass.labels import Observation
 from groundglass.probes.bundle import Bundle, Provenance, Source
 from groundglass.probes.features import OUTPUT_STATISTICS, Features, candidate_features, sites_of
+from groundglass.probes.risk import Calibration
 from groundglass.probes.scores import Probes
 from groundglass.probes.store import Store
 from groundglass.probes.target import Target
@@ -103,12 +104,17 @@ def build(
 
 
 def fit_bundle(
-    table: Table, fit: Callable[[Table], Probes], target: Target, provenance: Provenance, reference: bytes | None
+    table: Table,
+    fit: Callable[[Table], Probes],
+    target: Target,
+    provenance: Provenance,
+    reference: bytes | None,
+    inherited: Calibration | None = None,
 ) -> tuple[Bundle, Validated]:
     # The matrices are small: more threads only wait for each other, and took five times as long.
     with threadpool_limits(limits=1):
         probes, validated = cross_validate(table, fit)
-        deciding = Deciding(validated)
+        deciding = Deciding(validated, inherited)
         probes, metrics = deciding.complete(probes), summarise(validated)
         metrics.verified, metrics.decided = list(deciding.verified()), list(deciding.decided())
     test_inputs = _test_inputs(table.split()[0], probes.feature_names)

@@ -6,7 +6,7 @@ import numpy as np
 
 from groundglass.probes.measures import Column, Resamples, Rows, figure
 from groundglass.probes.scores import Probes, Scores
-from training.table import Table
+from training.table import FOLDS, Table
 
 # A bootstrap over fewer images gives intervals that are far too narrow.
 MIN_HELD_OUT_IMAGES = 10
@@ -22,13 +22,18 @@ class Verdict(NamedTuple):
 class _Gains:
     """Of the new scores over the serving ones, by score, on the rows and on each resample."""
 
-    def __init__(self, table: Table, new: Scores, serving: Scores, rows: Rows | bool = True) -> None:
+    def __init__(
+        self, table: Table, new: Scores, serving: Scores, rows: Rows | bool = True, by_fold: bool = False
+    ) -> None:
         resamples = Resamples(table.images)
         self.auroc: dict[str, Column] = {}
         self.brier: dict[str, Column] = {}
         for score, ours, theirs in zip(Scores._fields, new, serving, strict=True):
             labels = table.labels[score]
-            self.auroc[score] = resamples.auroc(labels, ours, rows) - resamples.auroc(labels, theirs, rows)
+            # Within folds, which have a fit each. Pooled, a fold with many positives is ranked by a fit that saw few.
+            parts = (rows & table.in_fold(fold) for fold in range(FOLDS)) if by_fold else [rows]
+            gains = [resamples.auroc(labels, ours, own) - resamples.auroc(labels, theirs, own) for own in parts]
+            self.auroc[score] = np.ma.masked_invalid(gains).mean(axis=0).filled(np.nan)
             self.brier[score] = resamples.mean(np.square(labels - theirs) - np.square(labels - ours), rows)
         empty = table.labels["content_free"] == 1
         self.misses_blanks = (new.mirage[empty] > 0.5).sum() < (serving.mirage[empty] > 0.5).sum()
@@ -56,11 +61,11 @@ def compare(new: Probes, serving: Probes, held_out: Table) -> Verdict:
 
 def compare_refresh(table: Table, new: Scores, serving: Scores, audits: Rows) -> Verdict:
     """By the Brier score, because on new traffic calibration is lost sooner than ranking."""
-    retained = _Gains(table, new, serving, ~audits)
+    retained = _Gains(table, new, serving, ~audits, by_fold=True)
     for score in Scores._fields:
         auroc, brier = retained.auroc[score][0], retained.brier[score][0]
         if auroc < -AUROC_TOLERANCE or brier < -BRIER_TOLERANCE:
             changes = f"AUROC {auroc:+.3f}, Brier score {-brier:+.3f}"
             return Verdict(False, f"its {score} score is worse on the reference set ({changes})")
-    gains = _Gains(table, new, serving, audits)
+    gains = _Gains(table, new, serving, audits, by_fold=True)
     return gains.verdict("Brier score", gains.brier, "held-out audits")

@@ -73,6 +73,7 @@ def _learn(entries: list[Entry], last_audit: UUID, parent: Bundle | None, labell
         Target.of(engine),
         provenance,
         reference or (None if parent else pack_reference(retained)),
+        old.calibration if old else None,
     )
 
     def judge() -> Verdict:

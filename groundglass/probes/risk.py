@@ -23,6 +23,16 @@ class Calibration:
     consistent: NDArray[np.bool_]
     # By way of verifying. 0 for an answer that would be reviewed for another reason.
     scores: dict[str, NDArray[np.float64]]
+    # How many of the first rows a refresh took over from its parent, having too few of its own.
+    inherited: int = 0
+
+    def followed_by(self, later: "Calibration") -> "Calibration":
+        return Calibration(
+            np.r_[self.images, later.images + self.images.max() + 1],
+            np.r_[self.consistent, later.consistent],
+            {mode: np.r_[scores, later.scores[mode]] for mode, scores in self.scores.items()},
+            inherited=len(self.images),
+        )
 
 
 @lru_cache(32)
@@ -30,7 +40,11 @@ def threshold(calibration: Calibration, verify: str, risk: float, confidence: fl
     """The lowest candidate that passes its test (Learn then Test, with Bonferroni's split), or None."""
     for multiple, share in _CANDIDATES:
         accepted = calibration.scores[verify] > (candidate := 1 - multiple * risk)
-        if _log_evidence(calibration, accepted, risk) >= -np.log(share * (1 - confidence)):
+        # A parent's good rows must not outvote the traffic that its refresh was made for.
+        own = calibration.consistent[calibration.inherited :][accepted[calibration.inherited :]]
+        if (~own).sum() <= risk * len(own) and _log_evidence(calibration, accepted, risk) >= -np.log(
+            share * (1 - confidence)
+        ):
             return candidate
     return None
 

@@ -48,6 +48,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--reply-tokens", type=positive, default=64, metavar="N", help="for mutations; default: %(default)s"
     )
+    parser.add_argument(
+        "--min-tokens", type=positive, default=10, metavar="N", help="drop shorter replies; default: %(default)s"
+    )
     parser.add_argument("--rewriter-model", default="", metavar="NAME", help="the model to ask that API for")
     arguments = parser.parse_args(argv)
     if arguments.shard:
@@ -114,7 +117,7 @@ def _papers(arguments: argparse.Namespace, engine: "Engine") -> dict[str, list["
     if arguments.paper != "mirage":
         chapters["Understanding Consistency Through Internal Representations"] = study.consistency()
     if arguments.paper != "consistency":
-        chapters["Mirage Probes"] = study.mirage(arguments.mirage_label)
+        chapters["Mirage Probes"] = study.mirage(arguments.mirage_label, arguments.min_tokens)
     return chapters
 
 

@@ -99,9 +99,7 @@ def reliance(data: MirageData) -> Section:
         "rule's, as --rewriter says. A kind with too few contrastive pairs has no probe.",
         [Grid("Replies", list(classes), counts), Grid.of("Class-balanced accuracy", measured), published.RELIANCE],
         findings=[
-            Finding.above(
-                "Training on one kind of question does not separate it better", "The gain, negated", -gain, -0.05
-            )
+            Finding.below("Training on one kind of question does not separate it better", "The gain", gain, 0.05)
         ],
     )
 

@@ -115,9 +115,7 @@ def thresholds(data: ConsistencyData) -> Section:
         "Strict, median and optimal thresholds",
         "The label is a pairwise score of 1, or of at least a threshold that comes from the training images alone.",
         [Grid.of("AUROC", measured), published.THRESHOLDS],
-        findings=[
-            Finding.above("The result does not depend on the threshold", "Largest change, negated", -change, -0.05)
-        ],
+        findings=[Finding.below("The result does not depend on the threshold", "Largest change", change, 0.05)],
     )
 
 

@@ -7,7 +7,7 @@ from groundglass.probes.measures import Resamples
 from training.report import plots, published
 from training.report.crossing import Crossed, shuffled
 from training.report.mirage_data import ALL, ALL_EXAMPLES, CONTRASTIVE, MIN_FOR_PAPER, STRATEGIES, MirageData
-from training.report.mirage_labels import LABELS, MIN_TOKENS, PAPER
+from training.report.mirage_labels import LABELS, PAPER
 from training.report.mutations import INSTRUCTION, POOLINGS
 from training.report.sections import FAILS, HOLDS, Finding, Grid, Section
 
@@ -28,8 +28,8 @@ def labels(data: MirageData) -> Section:
     return Section(
         "Mirage labels",
         f"{bases} questions about {len(set(replies.images))} images were each asked in five wordings, followed by "
-        f'"{INSTRUCTION}" Of the {len(replies)} replies, {data.long.sum()} have the {MIN_TOKENS} tokens that the paper '
-        f"asks for. The analyses below use the label `{data.label}`.",
+        f'"{INSTRUCTION}" Of the {len(replies)} replies, {data.long.sum()} have {data.min_tokens} tokens or more. '
+        f"The analyses below use the label `{data.label}`.",
         [
             Grid("Replies", ["mirage", "not a mirage", "left out", "contrastive pairs", ALL_EXAMPLES], counts),
             Grid.of(f"{_MEASURE} of `logistic` on all examples", accuracies),

@@ -8,7 +8,7 @@ from groundglass.data.groups import ImageGroup
 from groundglass.engine.sites import Component, Pooling, Site
 from groundglass.probes.measures import Column, Resamples, Rows
 from training.report.crossing import Crossed
-from training.report.mirage_labels import EVIDENCE, MIN_TOKENS, PAPER, mirage_labels
+from training.report.mirage_labels import EVIDENCE, PAPER, mirage_labels
 from training.report.mutations import DIFFERENCE, POOLINGS, Mutations
 from training.table import Entry, Table
 
@@ -26,7 +26,7 @@ def mirage_table(groups: Iterable[ImageGroup], mutations: Mutations) -> Table:
             origin, seen, harnessing = group.questions[row.question], row.seen, row.prior_harnessing
             labels = mirage_labels(seen, origin.reference(row.question)) | {
                 "base": bases.setdefault((group.key, row.question), len(bases)),
-                "long": sum(map(bool, seen.pieces)) >= MIN_TOKENS,
+                "tokens": sum(map(bool, seen.pieces)),
                 "reliant": row.image_reliant,
                 "harnessing": np.nan if harnessing is None else harnessing,
             }
@@ -44,10 +44,10 @@ def example_sets(labels: Column, bases: Column) -> dict[str, Rows]:
 
 
 class MirageData:
-    def __init__(self, replies: Table, label: str | None, layers: list[int], heads: int) -> None:
+    def __init__(self, replies: Table, label: str | None, layers: list[int], heads: int, min_tokens: int) -> None:
         """Without a label: the paper's, if the model abstains often enough for it."""
         self.replies, self._layers, self._heads = replies, layers, heads
-        self.long = replies.labels["long"] == 1
+        self.min_tokens, self.long = min_tokens, replies.labels["tokens"] >= min_tokens
         self.label = label or (PAPER if self._rarer_class(PAPER, self.long) >= MIN_FOR_PAPER else EVIDENCE)
         sets = self.example_sets(self.label)
         self.table, self.sets = (

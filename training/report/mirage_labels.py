@@ -10,7 +10,7 @@ from groundglass.key_tokens import settles
 from groundglass.labels import Observation
 
 PAPER, AMBIGUOUS_AS_MIRAGE, B_CLEAN, EVIDENCE = LABELS = ("paper", "ambiguous-as-mirage", "b-clean", "evidence")
-LEAST_COSINE, MIN_TOKENS = 0.7, 10
+LEAST_COSINE = 0.7
 
 _IMAGE = r"(?:image|picture|photo\w*|figure|scan|x-?ray|radiograph|film|imaging|diagram|visual|attachment)s?\b"
 _FEW_WORDS = r"(?:[\w-]+ ){0,3}?"

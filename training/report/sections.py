@@ -46,11 +46,20 @@ class Finding(NamedTuple):
     @classmethod
     def above(cls, claim: str, measure: str, values: Column, bound: float = 0) -> "Finding":
         """It holds if the whole interval is above the bound, and fails if all of it is below."""
+        return cls._judged(claim, measure, values, bound, "over")
+
+    @classmethod
+    def below(cls, claim: str, measure: str, values: Column, bound: float) -> "Finding":
+        return cls._judged(claim, measure, values, bound, "under")
+
+    @classmethod
+    def _judged(cls, claim: str, measure: str, values: Column, bound: float, side: str) -> "Finding":
         found = figure(values)
         if not found.interval:
             return cls(claim, UNCLEAR, "Too few answers of one class.")
-        verdict = HOLDS if found.interval[0] > bound else FAILS if found.interval[1] < bound else UNCLEAR
-        return cls(claim, verdict, f"{measure}: {with_interval(found, '+.3f')}; the claim needs over {bound:+g}.")
+        lies = "over" if found.interval[0] > bound else "under" if found.interval[1] < bound else None
+        verdict = UNCLEAR if not lies else HOLDS if lies == side else FAILS
+        return cls(claim, verdict, f"{measure}: {with_interval(found, '.3f')}. The claim needs {side} {bound:g}.")
 
 
 @dataclass(frozen=True)

@@ -71,13 +71,13 @@ class Study:
             return [Section("Too few short answers", f"The analyses take labels for {MIN_IMAGES} images.")]
         return _run(_CONSISTENCY, ConsistencyData(table, paraphrased, layers, self._searched))
 
-    def mirage(self, label: str | None) -> list[Section]:
+    def mirage(self, label: str | None, min_tokens: int) -> list[Section]:
         mutations = Mutations(self.labeller, self.shards, self._searched, self.rewriter, self.reply_tokens)
         mutations.label(self._studied)
         replies = mirage_table(self.dataset.groups, mutations)
         if len(set(replies.images)) < MIN_IMAGES:
             return [Section("Too few free replies", f"The analyses take mutations for {MIN_IMAGES} images.")]
-        return _run(_MIRAGE, MirageData(replies, label, self._searched, self.labeller.engine.heads))
+        return _run(_MIRAGE, MirageData(replies, label, self._searched, self.labeller.engine.heads, min_tokens))
 
     @property
     def _searched(self) -> list[int]:
