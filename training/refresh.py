@@ -24,8 +24,8 @@ from training.shards import Drawn
 from training.table import Entry, Table, drawn_entry
 
 AUDITS = "audits"
-# The newest. Their features take about 2 GB with the default model.
-MAX_AUDITS = 20_000
+# The newest. Their features take half a gigabyte with the default model, and the fit copies them.
+MAX_AUDITS = 5000
 # A content-free logit, at a probability of 0.99.
 _SURELY_BLANK = 4.6
 

@@ -15,7 +15,7 @@ from groundglass.errors import InputError
 from groundglass.files import Location
 from groundglass.images.decode import decode_base64, read_file
 
-# No file name has a part this long.
+# A `data:` URL, more text without a dot than a path would have, or the start of a PNG.
 _BASE64 = re.compile(r"data:|[\w+/=\s-]{256,}$|iVBORw0KGgo")
 _WINDOWS_ROOT = re.compile(r"[A-Za-z]:/|//")
 
