@@ -234,3 +234,18 @@ def test_typed_control_tokens_stay_text(engine, reference, parts):
 def test_bad_setting_is_named(random_model, values, cause):
     with pytest.raises(SetupError, match=cause):
         Engine(Settings(**{"model": random_model} | values))
+
+
+def test_background_step_gives_way_and_is_made_again(engine):
+    def request(seed):
+        return engine.ask(engine.view(shapes(seed)), Question("Is there a dog?"), 4)
+
+    [expected], layers, calls, urgent = engine.generate([request(0)]), engine.family.model.get_decoder().layers, [], []
+
+    def arrive(*_):
+        calls.append(0)
+        urgent.extend(() if urgent else engine.submit([request(1)]))
+
+    with layers[0].register_forward_hook(arrive), layers[1].register_forward_hook(lambda *_: calls.append(1)):
+        [made] = engine.generate([request(0)], background=True)
+    assert (calls[:3], urgent[0].done(), made.tokens) == ([0, 0, 1], True, expected.tokens)

@@ -5,7 +5,7 @@ import threading
 import traceback
 from collections.abc import Iterable
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from PIL import Image
@@ -48,6 +48,8 @@ class Engine:
         self._bytes_per_token: int = (keys_and_values + config.hidden_size) * self._runner.activation_dtype.itemsize
         self._scheduler = Scheduler[Sequence](Budget())
         self._lock = threading.Lock()
+        # While a step of background work runs. Setting it abandons that step.
+        self._give_way: threading.Event | None = None
         self._worker = ThreadPoolExecutor(1, "groundglass-engine")
 
     @property
@@ -108,11 +110,14 @@ class Engine:
     def submit(self, requests: Iterable[Request], background: bool = False) -> list[Future[Generation]]:
         """Queue requests together, so that an idle engine always batches them the same way.
 
-        Cancelling a future stops its request at the next step. Background requests pause for all others.
+        Cancelling a future stops its request at the next step. Background requests give way to all others, mid-step.
         """
         sequences = [Sequence(request, self._stop_tokens) for request in requests]
         with self._lock:
             self._scheduler.add(sequences, background)
+            if self._give_way and sequences and not background:
+                self._give_way.set()
+                self.family.interrupt()
         self._worker.submit(self._run_until_idle)
         return [sequence.future for sequence in sequences]
 
@@ -145,9 +150,11 @@ class Engine:
         while True:
             with self._lock:
                 batch = self._scheduler.schedule()
+                self._give_way = threading.Event() if batch and self._scheduler.is_background(batch[0]) else None
             if not batch:
                 return
-            self._step(batch)
+            with self._runner.giving_way(self._give_way) if self._give_way else nullcontext():
+                self._step(batch)
 
     def _step(self, batch: list[Sequence]) -> None:
         try:
@@ -155,6 +162,8 @@ class Engine:
         except Exception as error:
             # The frames hold the step's tensors, which a retry after running out of memory needs freed.
             traceback.clear_frames(error.__traceback__)
+            if self._give_way and self._give_way.is_set():
+                return
             if len(batch) == 1:
                 self._retire(batch[0], error)
                 return

@@ -4,11 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from groundglass.engine.vision.compiled import CompiledTower
 
 # Processors that keep the aspect ratio refuse a thinner image, or enlarge it without bound.
 _MAX_ASPECT_RATIO = 32
@@ -106,17 +109,20 @@ class Family(ABC):
         """What else the decoder needs in a step that holds these images."""
         return {}
 
+    def interrupt(self) -> None:  # noqa: B027
+        """From another thread: make a running `encode` raise, if the vision tower allows that."""
+
 
 class Idefics3(Family):
     pixel_settings = ("size", "max_image_size")
-    _compiled: Callable[[Tensor], Tensor] | None = None
+    _compiled: "CompiledTower | None" = None
 
     def __init__(self, model: Any, processor: Any, tiling: bool) -> None:
         super().__init__(model, processor, tiling)
         # The patch embeddings come out transposed, and every layer norm would pay to undo that.
         model.model.vision_model.embeddings.register_forward_hook(lambda _, __, patches: patches.contiguous())
 
-    def compile_tower(self, compiler: Callable[[Tower], Callable[[Tensor], Tensor]]) -> None:
+    def compile_tower(self, compiler: Callable[[Tower], "CompiledTower"]) -> None:
         """Hand the vision tower over, and drop its weights."""
         parts = self.model.model
         self._compiled = compiler(Tower(parts.vision_model, parts.connector))
@@ -124,6 +130,10 @@ class Idefics3(Family):
 
     def encode(self, inputs: dict[str, Tensor]) -> Encoded:
         return Encoded(self._compiled(inputs["pixel_values"][0])) if self._compiled else super().encode(inputs)
+
+    def interrupt(self) -> None:
+        if self._compiled:
+            self._compiled.interrupt()
 
     def prepare(self, image: Image.Image) -> Prepared:
         processor = self.processor.image_processor

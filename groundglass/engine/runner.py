@@ -1,6 +1,8 @@
 """One step of the model over a packed batch of sequences."""
 
+import threading
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -43,6 +45,19 @@ class Runner:
         self.activation_dtype: torch.dtype = self._decoder.norm.weight.dtype
         self._key_values = KeyValues()
         self._graphs = Graphs[_Inputs, _Outputs](self._device) if graphs else None
+
+    @contextmanager
+    def giving_way(self, wanted: threading.Event) -> Iterator[None]:
+        """Steps in it raise at the next layer once the event is set. On a GPU they are too short to need that."""
+
+        def check(*_: object) -> None:
+            if wanted.is_set():
+                raise InterruptedError
+
+        with ExitStack() as hooks:
+            for layer in self._decoder.layers if self._device.type == "cpu" else ():
+                hooks.enter_context(layer.register_forward_pre_hook(check))
+            yield
 
     @torch.inference_mode()
     def step(self, sequences: list[Sequence]) -> None:

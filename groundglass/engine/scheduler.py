@@ -41,6 +41,9 @@ class Scheduler(Generic[J]):
     def schedule(self) -> list[J]:
         return self._foreground.schedule() or self._background.schedule()
 
+    def is_background(self, job: J) -> bool:
+        return job in self._background.running
+
     def retire(self, job: J) -> None:
         (self._foreground if job in self._foreground.running else self._background).running.remove(job)
 

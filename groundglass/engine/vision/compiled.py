@@ -42,7 +42,17 @@ class CompiledTower:
             raise SetupError(f"Cannot load {folder}. Delete it to compile the vision tower again.") from error
 
     def __call__(self, tiles: Tensor) -> Tensor:
-        return torch.cat([torch.from_numpy(self._request.infer(tile[None].numpy())[0][0]) for tile in tiles])
+        return torch.cat(list(map(self._encode, tiles)))
+
+    def interrupt(self) -> None:
+        """From another thread: a call that is running raises."""
+        self._request.cancel()
+
+    def _encode(self, tile: Tensor) -> Tensor:
+        # Not `infer`, which cannot be cancelled.
+        self._request.start_async(tile[None].numpy())
+        self._request.wait()
+        return torch.from_numpy(self._request.get_output_tensor().data[0].copy())
 
 
 def _store(tower: Tower, quantise: bool, folder: Path) -> None:
