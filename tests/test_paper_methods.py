@@ -227,7 +227,6 @@ def test_rewordings_and_annotations_come_from_an_endpoint():
 
 @pytest.mark.real_model
 def test_rewordings_come_from_a_local_model():
-    question = Question("What colour is the bus on the left?")
-    group = ImageGroup(("0",), (), {question: ORIGIN})
-    found = Rewriter("HuggingFaceTB/SmolLM2-135M-Instruct").reword(group, question, 2)
-    assert [text for text in found if "bus" in text and question.text not in text]
+    [found] = Rewriter("HuggingFaceTB/SmolLM2-135M-Instruct").reword(GROUP, ASKED, 1)
+    assert "dog" in found
+    assert found not in (ASKED.text, *Rewriter().reword(GROUP, ASKED, 99))

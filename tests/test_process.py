@@ -78,7 +78,7 @@ def test_unexpected_failure_is_a_500_whose_log_does_not_quote_the_question(confi
         raise KeyError(job.conversation.question.text)
 
     with service_in_process(configure()) as client:
-        client.monitor._prepare = fail
+        client.monitor.prepare_now = fail
         reply = post(client, IMAGE, "Is Mrs " + "secret".title())
         assert metric(client.get("/metrics"), "requests_total", outcome="failed") == 1
     [logged] = [_Formatter().format(record) for record in caplog.records if record.exc_info]

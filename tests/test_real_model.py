@@ -6,6 +6,7 @@ import re
 import subprocess
 from functools import cache
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from groundglass.images import Picture
 from groundglass.images.perturbations import Strengths
 from groundglass.labeller import Labeller
 from groundglass.meaning import Judge
+from groundglass.prediction import Departure
 from groundglass.priors import NULL_QUESTION, prior_harnessing
 from groundglass.probes.features import extract_features, sites_of
 from groundglass.prompts import Question
@@ -147,8 +149,10 @@ def test_system_prompt_neither_hides_a_blank_nor_makes_a_photograph_unfamiliar(c
 def test_unfamiliar_requests_say_why(monitor):
     def reasons(image, question, **options):
         prediction = monitor.predict(image, question, **options)
-        assert prediction.in_distribution == (not prediction.reasons)
-        return prediction.reasons
+        departures = [reason for reason in prediction.reasons if reason in get_args(Departure)]
+        assert prediction.in_distribution == (not departures)
+        assert (prediction.decision == "accept") == (not prediction.reasons)
+        return departures
 
     page = Image.new("RGB", (500, 400), "white")
     ImageDraw.Draw(page).multiline_text((20, 20), "Invoice 1042: total due 318.50\n" * 12, "black", font_size=24)

@@ -5,7 +5,7 @@ import pytest
 
 from groundglass.probes.measures import auroc
 from groundglass.probes.scores import Scores
-from tests.test_fitting import NAMES, NOISE, SIGNAL, planted
+from tests.test_fitting import NAMES, NOISE, SIGNAL, SITES, planted
 from training.evaluation import cross_validate
 from training.fitting import fit_probes
 from training.promotion import compare_refresh
@@ -51,8 +51,10 @@ def test_reference_keeps_the_scores_and_no_text_or_hash(parent):
 def test_shifted_traffic_is_learned_and_the_old_kind_kept(parent):
     probes, _, reference = parent
     audits = traffic(SIGNAL)
-    # The same signal on another scale, and a mark by which the traffic can be told.
-    audits.features.update({SIGNAL: audits.features[SIGNAL] + 8, NOISE: audits.features[NOISE] + 40})
+    # The parent reads its signal too high, and as with a new kind of image, every site shows the difference.
+    audits.features[SIGNAL][:, 0] += 8
+    for site in SITES:
+        audits.features[site][:, 8:] += 40
     verdict = refreshed(probes, reference, audits)
     assert (verdict.promote, "clearly better on held-out audits" in verdict.reason) == (True, True), verdict
 

@@ -46,7 +46,8 @@ def test_form_json_python_and_command_line_agree(client, trained, tmp_path, monk
     assert len({reply.pop("id") for reply in replies}) == 4
     for reply in replies:
         assert reply.pop("timings_ms")["total"] > 0
-        assert reply.pop("reasons") == ([] if reply["in_distribution"] else ["unfamiliar_question"])
+        departures = [] if reply["in_distribution"] else ["unfamiliar_question"]
+        assert reply.pop("reasons") == departures + ["no_threshold"] + ["mirage"] * (reply["mirage_score"] >= 0.5)
         assert reply.pop("image") == {"width": 32, "height": 32, "frames": 1}
         assert reply == pytest.approx(replies[0], abs=1e-5)
     assert replies[0]["answer"] in options
@@ -103,7 +104,7 @@ def test_bad_image_gets_its_status_and_cause(client, name):
         ({"style": "long"}, "'short' or 'free'"),
         ({"max_tokens": 0}, "from 1 to 512"),
         ({"max_tokens": 513}, "from 1 to 512"),
-        ({"verify": "full"}, "verify"),
+        ({"verify": "twice"}, "verify"),
         ({"temperature": 1}, "temperature"),
         ({"\ud800": 1}, "string"),
     ],
