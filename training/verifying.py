@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from groundglass.images.perturbations import PERTURBATIONS
 from groundglass.labels import BLIND, EMBEDDINGS, mirage_probability
 from groundglass.probes.measures import Column
+from groundglass.probes.scores import mirage_score
 from groundglass.probes.verifier import Verifier, still_same, summarise_steps, wants_blind_pass
 
 # In passes over a new image, which a variant is. These two skip the vision tower.
@@ -65,7 +66,7 @@ def replay(verifier: Verifier | None, columns: Columns) -> Replayed:
     """Without a verifier, every pass is made."""
     blind = wants_blind_pass(columns["probe.mirage"]) | (verifier is None)
     measured, empty = mirage_probability(columns[f"same.{BLIND}"], columns["evidence"]), columns["probe.content_free"]
-    mirage = np.where(blind, empty + (1 - empty) * measured, columns["probe.mirage"])
+    mirage = np.where(blind, mirage_score(empty, measured), columns["probe.mirage"])
     passes = 1 + COSTS[BLIND] * blind
     if verifier is None:
         return Replayed(columns["consistency"], mirage, passes + len(PERTURBATIONS))

@@ -63,12 +63,19 @@ def auroc(labels: Column, scores: Column) -> float:
     return float(Resamples(np.zeros(len(labels), "U1"), count=0).auroc(labels, scores)[0])
 
 
-def calibration_bins(probabilities: Column) -> NDArray[np.intp]:
+def _bins(probabilities: Column) -> NDArray[np.intp]:
     return (probabilities * CALIBRATION_BINS).clip(max=CALIBRATION_BINS - 1).astype(np.intp)
 
 
+def reliability_bins(labels: Column, probabilities: Column) -> list[tuple[float, float, int]]:
+    """For each bin that has rows: the mean probability, the share with the label, and the rows. NaN is left out."""
+    known = ~np.isnan(labels + probabilities)
+    y, p, bins = labels[known], probabilities[known], _bins(probabilities[known])
+    return [(p[rows].mean(), y[rows].mean(), int(rows.sum())) for rows in (bins == own for own in np.unique(bins))]
+
+
 def calibration_error(labels: Column, probabilities: Column) -> float:
-    return float(np.abs(np.bincount(calibration_bins(probabilities), labels - probabilities)).sum() / len(labels))
+    return float(np.abs(np.bincount(_bins(probabilities), labels - probabilities)).sum() / len(labels))
 
 
 def figure(values: Column) -> Figure:

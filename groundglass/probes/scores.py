@@ -57,9 +57,12 @@ class Probes:
         return Scores(expit(self.consistency.logit(features)), mirage)
 
     def with_content_free(self, mirage: NDArray[np.float64], features: "Features") -> NDArray[np.float64]:
-        """An answer is a mirage if the image is empty, or else if the model did not use it."""
-        content_free: NDArray[np.float64] = expit(self.content_free.logit(features))
-        return content_free + (1 - content_free) * mirage
+        return mirage_score(expit(self.content_free.logit(features)), mirage)
+
+
+def mirage_score(content_free: NDArray[np.float64], mirage: NDArray[np.float64]) -> NDArray[np.float64]:
+    """An answer is a mirage if the image is empty, or else if the model did not use it."""
+    return content_free + (1 - content_free) * mirage
 
 
 def _probe(stored: dict[str, Any]) -> Probe:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel, Field
 
-from groundglass.probes.measures import Column, Resamples, calibration_bins, calibration_error, figure
+from groundglass.probes.measures import Column, Resamples, calibration_error, figure, reliability_bins
 from groundglass.probes.metrics import Figure
 from groundglass.records.audits import Audit
 
@@ -55,15 +55,11 @@ def findings_of(audits: Sequence[Audit]) -> Findings:
 
 def _finding(labels: Column, scores: Column, images: np.ndarray) -> Finding:
     known = ~np.isnan(labels + scores)
-    y, p, bins = labels[known], scores[known], calibration_bins(scores[known])
     return Finding(
         rate=_rate(labels, images),
         auroc=figure(Resamples(images, _RESAMPLES).auroc(labels, scores)),
-        calibration_error=calibration_error(y, p) if known.any() else None,
-        reliability=[
-            Bin(predicted=p[rows].mean(), observed=y[rows].mean(), audits=rows.sum())
-            for rows in (bins == own for own in np.unique(bins))
-        ],
+        calibration_error=calibration_error(labels[known], scores[known]) if known.any() else None,
+        reliability=[Bin(predicted=p, observed=y, audits=rows) for p, y, rows in reliability_bins(labels, scores)],
     )
 
 

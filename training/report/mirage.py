@@ -17,12 +17,13 @@ _ON_A_PAR = -0.05
 
 def labels(data: MirageData) -> Section:
     replies, counts, accuracies = data.replies, {}, {}
+    resamples = Resamples(replies.images)
     for label in LABELS:
         y, sets = replies.labels[label], data.example_sets(label)
         classes = [(data.long & (y == 1)).sum(), (data.long & (y == 0)).sum(), (data.long & ~replies.has(label)).sum()]
         counts[label] = list(map(str, (*classes, sets[CONTRASTIVE].sum() // 2, sets[ALL_EXAMPLES].sum())))
         logits = Crossed.probe("logistic", data.sites("logistic"), replies, label, sets[ALL_EXAMPLES]).logits
-        accuracies[label] = {ALL: Resamples(replies.images).balanced_accuracy(y, logits, sets[ALL_EXAMPLES])}
+        accuracies[label] = {ALL: resamples.balanced_accuracy(y, logits, sets[ALL_EXAMPLES])}
     abstained = data.long & (replies.labels[PAPER] == 0)
     questions, bases = len(set(replies.labels["base"][abstained])), len(set(replies.labels["base"]))
     return Section(

@@ -8,7 +8,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure as Canvas
 
-from groundglass.probes.measures import Column, calibration_bins
+from groundglass.probes.measures import Column, reliability_bins
 from groundglass.probes.metrics import Figure, Verified
 from training.report.sections import Grid
 
@@ -72,10 +72,9 @@ def projections(points: Mapping[str, tuple[Column, Column]], canvas: Canvas) -> 
 def reliability(scores: Mapping[str, tuple[Column, Column]], canvas: Canvas) -> None:
     """A dot's area is its share of the answers."""
     for axes, (name, (y, p)) in zip(canvas.subplots(1, len(scores), squeeze=False)[0], scores.items(), strict=True):
-        y, p = y[~np.isnan(y + p)], p[~np.isnan(y + p)]
-        bins = [calibration_bins(p) == each for each in np.unique(calibration_bins(p))]
+        predicted, observed, rows = np.reshape(reliability_bins(y, p), (-1, 3)).T
         axes.plot([0, 1], [0, 1], color="grey", linewidth=0.8, linestyle=":")
-        axes.scatter([p[b].mean() for b in bins], [y[b].mean() for b in bins], [10 + 500 * b.mean() for b in bins])
+        axes.scatter(predicted, observed, 10 + 500 * rows / rows.sum())
         axes.set(title=name, xlabel="Predicted", ylabel="Observed", aspect=1)
 
 
