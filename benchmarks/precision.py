@@ -10,12 +10,11 @@ from benchmarks.emulation import bfloat16_anywhere
 from groundglass import Monitor
 from groundglass.commands import format_table
 from groundglass.data.groups import read_dataset
-from groundglass.labels import Observation
 from groundglass.probes.features import extract_features, sites_of
 from groundglass.probes.measures import auroc, calibration_error
 from groundglass.probes.scores import Scores
-from training.labelling import make_labeller
-from training.shards import label_shards
+from training.labelling import keep_labelled, make_labeller
+from training.shards import label_shards, stored_observations
 from training.table import is_held_out
 
 
@@ -25,12 +24,13 @@ def main() -> None:
     parser.add_argument("--limit", type=int, help="at most the build's")
     parser.add_argument("--hardware", nargs="+", choices=CONFIGURATIONS, default=list(CONFIGURATIONS))
     arguments = parser.parse_args()
-    groups = [group for group in read_dataset(arguments.data, arguments.limit).groups if is_held_out(group.digest)]
+    dataset = read_dataset(arguments.data, arguments.limit)
     monitor = Monitor()
     probes, shards = monitor.store.load_serving(monitor.target).probes, label_shards(make_labeller(monitor.engine))
-    observations = []
+    keep_labelled(dataset, shards, variants=True)
+    groups, observations = [group for group in dataset.groups if is_held_out(group.digest)], []
     for group in groups:
-        stored = {seen.question: seen for seen, _ in shards.read(group.digest) if isinstance(seen, Observation)}
+        stored = stored_observations(shards, group.key)
         observations += [stored[question] for question in group.questions]
     labels = np.array([(seen.consistent, seen.mirage) for seen in observations], dtype=float)
 

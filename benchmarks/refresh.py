@@ -22,6 +22,7 @@ from groundglass.probes.measures import Column, Resamples, calibration_error, fi
 from groundglass.probes.scores import Probes
 from groundglass.probes.store import Store
 from groundglass.settings import Settings
+from training.labelling import Extent, keep_labelled
 from training.pipeline import build, label
 from training.table import Table, is_held_out, stored_entries
 
@@ -36,9 +37,10 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     settings = Settings(model_store=arguments.folder / "models")
-    first = build(read_dataset(arguments.known), settings, promote=True, labelled_only=True).bundle
+    first = build(read_dataset(arguments.known), settings, promote=True, extent=Extent.NONE).bundle
     new = read_dataset([arguments.new])
-    _, shards = label(new, Engine(settings), None, labelled_only=True, spread=None, chat=False)
+    _, shards = label(new, Engine(settings), None, Extent.NONE, spread=None, chat=False)
+    keep_labelled(new, shards, variants=True)
     traffic = sorted((group for group in new.groups if not is_held_out(group.digest)), key=lambda group: group.digest)
     traffic = traffic[: arguments.images]
     unseen = (

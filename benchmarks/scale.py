@@ -20,6 +20,7 @@ from groundglass.data.groups import read_dataset
 from groundglass.data.sources import Source
 from groundglass.engine.engine import Engine
 from groundglass.images.drawn import draw
+from training.labelling import Extent
 from training.pipeline import build, label
 
 QUESTIONS = ("Is there a dog?", "Is it red?", "Does it show 3 circles?", "Any water", "Why not?")
@@ -59,7 +60,7 @@ def _table(folder: Path, count: int) -> Path:
 def _run(stage: str, table: Path, folder: Path) -> tuple[str, str]:
     settings, started = Settings(data_dir=folder), process_time()
     if stage == "label":
-        label(read_dataset([table]), Engine(settings), None, False, None)
+        label(read_dataset([table]), Engine(settings), None, Extent.BOTH, None)
     elif stage == "fit":
         build(read_dataset([table]), settings)
     else:

@@ -40,17 +40,19 @@ class Labeller:
         scene = self.show(pictures)
         return self.engine.generate(self.ask(scene, question) for question in questions)
 
-    def observe(self, pictures: Sequence[Picture], questions: Sequence[Question]) -> Observed:
-        return self.engine.run(self.observing(pictures, questions))
+    def observe(self, pictures: Sequence[Picture], questions: Sequence[Question], variants: bool = True) -> Observed:
+        return self.engine.run(self.observing(pictures, questions, variants))
 
-    def observing(self, pictures: Sequence[Picture], questions: Sequence[Question]) -> Work[Observed]:
+    def observing(
+        self, pictures: Sequence[Picture], questions: Sequence[Question], variants: bool = True
+    ) -> Work[Observed]:
         """For each question, its observation and the pass that serving would make. Each image is encoded once."""
         scene = self.show(pictures)
         requests = [self.ask(scene, question) for question in questions]
         generations = yield requests
         served = list(map(Served, questions, requests, generations))
         examination = Examination(self.engine, self.judge, self.originals(pictures, scene), served)
-        yield from examination.run(BLIND, EMBEDDINGS, *PERTURBATIONS)
+        yield from examination.run(BLIND, *((EMBEDDINGS, *PERTURBATIONS) if variants else ()))
         return [(examination.observation(index), generation) for index, generation in enumerate(generations)]
 
     def ask_drawn(self, digest: str, question: Question, content_free: bool) -> tuple[str, Generation]:

@@ -62,6 +62,11 @@ class Observation:
         return "".join(self.pieces).strip()
 
     @property
+    def has_variants(self) -> bool:
+        """Without them, it has the mirage label alone."""
+        return bool(self.variant_replies)
+
+    @property
     def pairwise_score(self) -> float:
         return pairwise_score(self.answers)
 
@@ -104,9 +109,11 @@ class Observation:
 
     def labels(self) -> dict[str, float]:
         """Both labels, where they are decided, and the measurements behind them."""
-        least = min(self.answer_log_odds(*self.variant_log_probabilities.values()))
-        own = {"consistency": float(self.consistent), "least_log_odds": least, "evidence": self.evidence}
-        return self.measurements() | own | ({} if (mirage := self.mirage) is None else {"mirage": float(mirage)})
+        own = {"evidence": self.evidence} | ({} if (mirage := self.mirage) is None else {"mirage": float(mirage)})
+        if self.has_variants:
+            least = min(self.answer_log_odds(*self.variant_log_probabilities.values()))
+            own |= {"consistency": float(self.consistent), "least_log_odds": least}
+        return self.measurements() | own
 
     def answer_log_odds(self, *passes: list[float]) -> list[float]:
         """The log-odds of the served answer's key tokens, from each pass's log-probabilities."""

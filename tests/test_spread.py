@@ -16,7 +16,7 @@ from groundglass.engine.engine import Engine
 from groundglass.labels import Observation
 from service.cli import main
 from tests.serving import GROUNDGLASS, environment, wait_until
-from training.labelling import make_labeller
+from training.labelling import Extent, make_labeller
 from training.pipeline import label
 from training.shards import label_shards
 
@@ -41,7 +41,7 @@ def assert_same_labels(ours, theirs):
 def test_shares_on_fsspec_storage_add_up_to_the_whole(trained, questions_file):
     settings, counts = Settings(model=trained.model, label_store="memory://shares"), []
     for share in range(3):
-        label(read_dataset([questions_file], 50), Engine(settings), None, False, Spread(shard=(share, 3)))
+        label(read_dataset([questions_file], 50), Engine(settings), None, Extent.BOTH, Spread(shard=(share, 3)))
         counts.append(len(stored(settings, questions_file, 50)))
     assert 0 < counts[0] < counts[1] < counts[2]
     assert_same_labels(stored(settings, questions_file, 50), stored(trained, questions_file, 50))
@@ -54,7 +54,9 @@ def test_several_images_are_labelled_together(trained, questions_file, tmp_path)
     ]
     (tmp_path / "two.json").write_text(json.dumps(rows))
     dataset = read_dataset([tmp_path / "two.json"])
-    _, shards = label(dataset, Engine(Settings(model=trained.model, data_dir=tmp_path)), None, False, None, chat=False)
+    _, shards = label(
+        dataset, Engine(Settings(model=trained.model, data_dir=tmp_path)), None, Extent.BOTH, None, chat=False
+    )
     seen = [
         record for group in dataset.groups for record, _ in shards.read(group.key) if isinstance(record, Observation)
     ]

@@ -15,6 +15,7 @@ from groundglass.probes.store import SHIPPED, Store
 from groundglass.records.connection import open_database
 from tests.serving import service_in_process, wait_until
 from tests.test_build import copied, shard_files  # noqa: F401
+from training.labelling import Extent
 from training.pipeline import build
 
 RECORD = {
@@ -78,6 +79,6 @@ def test_labels_without_the_embeddings_pass(copied, questions_file):  # noqa: F8
             {name: value for name, value in each.items() if name != "embedding_log_probabilities"} for each in records
         ]
         path.write_bytes(safetensors.numpy.save(safetensors.numpy.load_file(path), {"records": json.dumps(old)}))
-    bundle = build(read_dataset([questions_file]), Settings(), labelled_only=True).bundle
+    bundle = build(read_dataset([questions_file]), Settings(), extent=Extent.NONE).bundle
     assert len(shard_files(copied.data_dir)) == 50
     assert set(bundle.probes.verifier.steps) - {"embeddings"} == set(bundle.probes.verifier.steps) != set()

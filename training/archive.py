@@ -16,7 +16,7 @@ from groundglass.files import write_atomically
 from groundglass.labels import Observation
 from groundglass.prompts import Question
 
-ARCHIVE_FORMAT = 1
+ARCHIVE_FORMAT = 2
 _OBSERVATION = TypeAdapter(Observation)
 
 
@@ -62,6 +62,7 @@ class Archive:
         self._contents.answers[_id(image, observation.question)] = fields
 
     def save(self) -> None:
+        self._contents.format_version = ARCHIVE_FORMAT
         write_atomically(self._path, lzma.compress(self._contents.model_dump_json().encode()))
 
 

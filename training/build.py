@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m training.build", description=__doc__)
-    add_data_options(parser)
+    add_data_options(parser, mirage_only=True)
     parser.add_argument("--promote", action="store_true", help="serve the new bundle even if it is not clearly better")
     parser.add_argument("--credits", type=Path, metavar="FILE", help="Markdown for the model card: whose data it is")
     parser.add_argument("--probe", action="append", metavar="SCORE=FAMILY", help="serve one of the papers' probes")
@@ -37,20 +37,20 @@ def _from_data(arguments: argparse.Namespace, settings: "Settings") -> "Outcome 
     from groundglass.data.groups import read_dataset
     from groundglass.engine.engine import Engine
     from training.exporting import Export
+    from training.labelling import Extent
     from training.pipeline import build, label
 
     exports, spread = list(map(Export.parse, arguments.probe or ())), Spread(arguments.ray, arguments.shard)
     credits = arguments.credits.read_text("utf-8-sig", "replace").strip() if arguments.credits else ""
+    extent = Extent.NONE if arguments.labelled_only else Extent.MIRAGE if arguments.mirage_only else Extent.BOTH
     dataset = read_dataset(arguments.data, arguments.limit, arguments.images)
     report_skipped(dataset)
     try:
         if spread.shard:
-            label(dataset, Engine(settings), arguments.labels, arguments.labelled_only, spread)
+            label(dataset, Engine(settings), arguments.labels, extent, spread)
             print("This share is labelled. When all are, run the command without --shard to fit the probes.")
             return None
-        outcome = build(
-            dataset, settings, arguments.promote, arguments.labels, arguments.labelled_only, credits, exports, spread
-        )
+        outcome = build(dataset, settings, arguments.promote, arguments.labels, extent, credits, exports, spread)
     finally:
         report_skipped(dataset)
     remember_data(settings, arguments)

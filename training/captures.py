@@ -13,10 +13,9 @@ from groundglass.data.groups import ImageGroup
 from groundglass.engine.request import Choice, Generation
 from groundglass.engine.sites import Component, Pooling, Site
 from groundglass.labeller import LABELLED_TOKENS, Labeller
-from groundglass.labels import Observation
 from groundglass.probes.features import Features
 from groundglass.prompts import Question
-from training.shards import Record, Shards
+from training.shards import Record, Shards, stored_observations
 
 # The consistency paper's five output baselines.
 BASELINES = ("logit", "probability", "logit margin", "probability margin", "entropy")
@@ -70,7 +69,7 @@ class Captures(Supplement[Captured]):
 
     def capture_labelled(self, groups: Iterable[ImageGroup], chat: bool = True) -> None:
         def wanted(group: ImageGroup) -> list[Question]:
-            labelled = {seen.question for seen, _ in self._labels.read(group.key) if isinstance(seen, Observation)}
+            labelled = stored_observations(self._labels, group.key)
             return [each for each in group.questions if each in labelled and (chat or not each.from_chat)]
 
         self.fill("Capturing", ((group, wanted(group)) for group in groups), self._capture)

@@ -132,7 +132,7 @@ def _aurocs(validated: Validated, score: str, rows: Rows, resamples: Resamples) 
 def _shares(validated: Validated) -> Iterator[tuple[str, Rows, Rows]]:
     """What each is of, the rows that it counts, and those among them for which it holds."""
     table, predicted = validated.table, validated.predicted
-    real, free, judged = table.has("consistency"), table.where("is_free"), table.has("correct")
+    real, free, judged = table.real(), table.where("is_free"), table.has("correct")
     mirage, steady, correct = predicted["mirage"] > 0.5, predicted["consistency"] >= 0.5, table.labels["correct"] == 1
     correct_no = correct & table.where("says_no")
     yield "Content-free images with a mirage score over 0.5", table.sources == CONTENT_FREE, mirage

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _LAST_BUILD = "last_build.json"
 
 
-def add_data_options(parser: argparse.ArgumentParser) -> None:
+def add_data_options(parser: argparse.ArgumentParser, mirage_only: bool = False) -> None:
     parser.add_argument(
         "--data",
         nargs="+",
@@ -27,7 +27,12 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--images", metavar="FOLDER", help="where image paths start; default: each table's folder")
     parser.add_argument("--limit", type=positive, metavar="N", help="use at most N questions, taken image by image")
     parser.add_argument("--labels", type=Path, metavar="FILE", help="reuse the compact labels in FILE, and add to them")
-    parser.add_argument("--labelled-only", action="store_true", help="leave out the questions that have no labels yet")
+    extent = parser.add_mutually_exclusive_group()
+    extent.add_argument("--labelled-only", action="store_true", help="make no new labels, and use those there are")
+    if mirage_only:
+        extent.add_argument(
+            "--mirage-only", action="store_true", help="make no new consistency labels: 7 times as fast"
+        )
     add_spread_options(parser)
 
 
@@ -41,7 +46,9 @@ def remember_data(settings: "Settings", arguments: argparse.Namespace) -> None:
 
     options = {"data": list(map(anywhere, arguments.data)), "images": arguments.images and anywhere(arguments.images)}
     settings.data_dir.mkdir(parents=True, exist_ok=True)
-    options |= {"limit": arguments.limit, "labelled_only": arguments.labelled_only, "model": settings.model}
+    # The report must not start on the variants that this build was told to skip.
+    labelled_only = arguments.labelled_only or arguments.mirage_only
+    options |= {"limit": arguments.limit, "labelled_only": labelled_only, "model": settings.model}
     write_atomically(settings.data_dir / _LAST_BUILD, json.dumps(options).encode(), private=True)
 
 

@@ -27,7 +27,7 @@ from training.deciding import Deciding
 from training.evaluation import Validated, cross_validate, summarise
 from training.exporting import Export
 from training.fitting import fit_probes
-from training.labelling import keep_labelled, label_dataset, make_labeller
+from training.labelling import Extent, keep_labelled, label_dataset, make_labeller
 from training.promotion import Verdict, compare
 from training.reference import pack_reference
 from training.shards import Record, Shards, label_shards
@@ -44,16 +44,16 @@ class Outcome:
 
 
 def label(
-    dataset: Dataset, engine: Engine, labels: Path | None, labelled_only: bool, spread: Spread | None, chat: bool = True
+    dataset: Dataset, engine: Engine, labels: Path | None, extent: Extent, spread: Spread | None, chat: bool = True
 ) -> tuple[Labeller, Shards[Record]]:
     labeller = make_labeller(engine)
     shards = label_shards(labeller)
     archive = Archive(labels, shards.recipe) if labels else None
     for group in dataset.groups if chat else ():
         add_chat_questions(group)
-    if labelled_only:
+    if extent is Extent.NONE:
         keep_labelled(dataset, shards, archive)
-    label_dataset(dataset, labeller, shards, archive, spread)
+    label_dataset(dataset, labeller, shards, archive, spread, variants=extent is Extent.BOTH)
     return labeller, shards
 
 
@@ -62,7 +62,7 @@ def build(
     settings: Settings,
     promote: bool = False,
     labels: Path | None = None,
-    labelled_only: bool = False,
+    extent: Extent = Extent.BOTH,
     credits: str = "",
     exports: Sequence[Export] = (),
     spread: Spread | None = None,
@@ -72,7 +72,7 @@ def build(
     target, store = Target.of(engine), Store(settings.store_dir)
     # Before the long part, so that a damaged store is reported at once.
     rival = store.load_serving(target) if target.key in store.serving_versions() and not promote else None
-    labeller, shards = label(dataset, engine, labels, labelled_only, spread)
+    labeller, shards = label(dataset, engine, labels, extent, spread)
 
     names = candidate_features(engine.layers)
     others = [
@@ -176,6 +176,7 @@ def _sources(dataset: Dataset, table: Table) -> Iterator[Source]:
                 "questions": int(rows.sum()) - chat,
                 "chat_questions": chat,
                 "images": len(set(table.images[rows])),
+                "mirage_only": int((rows & ~table.has("consistency")).sum()),
             }
             yield Source(file=source.name, sha256=source.sha256, **counts)
 
@@ -183,7 +184,7 @@ def _sources(dataset: Dataset, table: Table) -> Iterator[Source]:
 def _test_inputs(training: Table, names: list[str]) -> Features:
     """Drawn around the real images' mean: typical enough not to saturate a score, yet nobody's data."""
     rng = np.random.default_rng(0)
-    real = training.has("consistency")
+    real = training.real()
     inputs = {}
     for name in names:
         matrix = training.features[name][real]

@@ -22,6 +22,7 @@ from groundglass.labeller import LABELLED_TOKENS, Labeller
 from groundglass.labels import Observation
 from groundglass.probes.features import Features
 from groundglass.probes.target import Target
+from groundglass.prompts import Question
 
 LABEL_FORMAT = 1
 R = TypeVar("R")
@@ -75,6 +76,22 @@ class Shards(Generic[R]):
                 raise DataError(f"{path} is damaged ({error}). Delete it to label that image again.") from None
             for row, record in enumerate(records):
                 yield record, {name: tensor[row] for name, tensor in tensors.items()}
+
+
+def distinct_rows(
+    shards: Shards[Record], image: str, feature_names: Sequence[str] = ()
+) -> list[tuple[Record, Features]]:
+    """Each once, even if two builds both stored it. An answer with variants replaces one without."""
+    rows: dict[Question | bool, tuple[Record, Features]] = {}
+    for record, features in shards.read(image, feature_names):
+        key = record.content_free if isinstance(record, Drawn) else record.question
+        if key not in rows or (isinstance(record, Observation) and record.has_variants):
+            rows[key] = record, features
+    return list(rows.values())
+
+
+def stored_observations(shards: Shards[Record], image: str) -> dict[Question, Observation]:
+    return {record.question: record for record, _ in distinct_rows(shards, image) if isinstance(record, Observation)}
 
 
 def label_shards(labeller: Labeller) -> Shards[Record]:

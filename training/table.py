@@ -14,7 +14,7 @@ from groundglass.data.sources import Origin
 from groundglass.labels import Observation
 from groundglass.probes.features import Features
 from groundglass.probes.measures import Column, Rows
-from training.shards import Drawn, Record, Shards
+from training.shards import Drawn, Record, Shards, distinct_rows
 
 FOLDS = 5
 # The sources of drawn images; every other row's is its file's name.
@@ -87,6 +87,10 @@ class Table:
     def has(self, label: str) -> Rows:
         return ~np.isnan(self.labels[label]) if label in self.labels else np.zeros(len(self), bool)
 
+    def real(self) -> Rows:
+        """Answers about real images. Those that were labelled without variants have no consistency label."""
+        return self.has("log_odds")
+
     def where(self, flag: str) -> Rows:
         """The rows in which an output statistic, such as `is_free`, is set."""
         return np.asarray(self.features[f"output.{flag}"][:, 0] == 1)
@@ -122,14 +126,10 @@ class Table:
 def stored_entries(
     group: ImageGroup, shards: Shards[Record], feature_names: Sequence[str]
 ) -> Iterator[tuple[Record, Entry]]:
-    # Each is taken once, even if two builds that ran together both stored it.
-    origins, undrawn = dict(group.questions), {True, False}
-    for record, features in shards.read(group.key, feature_names):
+    for record, features in distinct_rows(shards, group.key, feature_names):
         if isinstance(record, Drawn):
-            if record.content_free in undrawn:
-                undrawn.remove(record.content_free)
-                yield record, drawn_entry(record, features, group.digest)
-        elif origin := origins.pop(record.question, None):
+            yield record, drawn_entry(record, features, group.digest)
+        elif origin := group.questions.get(record.question):
             labels = record.labels() | {"content_free": 0.0} | _correctness(record, origin)
             yield (
                 record,

@@ -35,6 +35,8 @@ class Source(BaseModel):
     questions: int
     chat_questions: int
     images: int
+    # How many of the questions, of either kind, were labelled without variants.
+    mirage_only: int = 0
 
 
 class Provenance(BaseModel):

@@ -95,7 +95,10 @@ def decided_table(metrics: Metrics) -> list[list[str]]:
 
 def model_card(manifest: "Manifest") -> str:
     metrics, provenance = manifest.metrics, manifest.provenance
-    data = [[each.file, *map(str, (each.questions, each.chat_questions, each.images))] for each in provenance.data]
+    data = [
+        [each.file, *map(str, (each.questions, each.chat_questions, each.mirage_only, each.images))]
+        for each in provenance.data
+    ]
     leads = [
         [result.score, result.data, *(with_interval(result.rivals[name].lead, "+.3f") for name in _RIVALS)]
         for result in metrics.results
@@ -105,7 +108,9 @@ def model_card(manifest: "Manifest") -> str:
         metrics=metrics,
         provenance=provenance,
         tiling=", with tiling" if manifest.target.preprocessing.get("tiling") else "",
-        data=_markdown([["file", "short questions", "chat questions", "images"], *data]),
+        data=_markdown(
+            [["file", "short questions", "chat questions", "of them, with the mirage label only", "images"], *data]
+        ),
         results=_markdown(results_table(metrics)),
         means="".join(
             f"The mean for {result.score} is over {', '.join(result.files)}.\n"

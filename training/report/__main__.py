@@ -96,7 +96,7 @@ def _run(arguments: argparse.Namespace) -> None:
 
 def _papers(arguments: argparse.Namespace, engine: "Engine") -> dict[str, list["Section"]]:
     from groundglass.data.groups import read_dataset
-    from training.labelling import make_labeller
+    from training.labelling import Extent, keep_labelled, make_labeller
     from training.pipeline import label
     from training.report.rewriting import Rewriter
     from training.report.study import Study
@@ -108,8 +108,9 @@ def _papers(arguments: argparse.Namespace, engine: "Engine") -> dict[str, list["
         # It has no use for the variants.
         shards = label_shards(labeller := make_labeller(engine))
     else:
-        spread = Spread(arguments.ray)
-        labeller, shards = label(dataset, engine, arguments.labels, arguments.labelled_only, spread, chat=False)
+        extent = Extent.NONE if arguments.labelled_only else Extent.BOTH
+        labeller, shards = label(dataset, engine, arguments.labels, extent, Spread(arguments.ray), chat=False)
+        keep_labelled(dataset, shards, variants=True)
         report_skipped(dataset)
     rewriter = Rewriter(arguments.rewriter, arguments.rewriter_model)
     study = Study(dataset, labeller, shards, rewriter, arguments.layers, arguments.study_images, arguments.reply_tokens)
