@@ -1,5 +1,7 @@
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -37,6 +39,29 @@ def test_graph_is_kept_between_starts_and_never_serves_other_weights(monkeypatch
     (stored / "tower.bin").write_bytes(b"cut short")
     with pytest.raises(SetupError, match=f"{stored.name}. Delete it"):
         embed(random_model, **settings)
+
+
+@torch.inference_mode()
+def test_interrupted_tower_raises_or_finishes_and_is_then_as_before(random_model):
+    family = Engine(Settings(model=random_model, tiling=True, backend="openvino")).family
+    inputs, done, outcomes = family.prepare(shapes(0)).inputs, threading.Event(), []
+    expected = family.encode(inputs).embeddings
+
+    def interrupt():
+        while not done.wait(1e-4):
+            family.interrupt()
+
+    with ThreadPoolExecutor(1) as other:
+        other.submit(interrupt)
+        for _ in range(500):
+            try:
+                outcomes.append(torch.equal(family.encode(inputs).embeddings, expected))
+            except RuntimeError:
+                outcomes.append("raised")
+        done.set()
+    assert {"raised"} <= set(outcomes) <= {"raised", True}
+    family.interrupt()
+    assert torch.equal(family.encode(inputs).embeddings, expected)
 
 
 def test_data_folder_that_cannot_be_written_is_named(tmp_path, random_model):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from groundglass import InputError, Settings, SetupError
 from groundglass.conversation import Turn
 from groundglass.engine.engine import Engine
+from groundglass.engine.guessing import repetition
 from groundglass.engine.sites import Component, Pooling, Site
 from groundglass.prompts import Question
 from tests.drawing import shapes
@@ -111,6 +112,31 @@ def test_right_guess_saves_steps(engine):
     with engine.family.model.get_decoder().norm.register_forward_hook(lambda *_: steps.append(1)):
         engine.generate([replace(request, guess=tokens[1:5])])
     assert len(steps) == 2
+
+
+def test_answer_that_repeats_itself_takes_fewer_steps_and_stays_the_same(engine, reference):
+    sites = [Site(Component.RESIDUAL, 1, Pooling.ANSWER_MEAN)]
+    request, steps = engine.ask(engine.view(IMAGE), question := Question("Why?", style="free"), 200, sites), []
+    [plain] = engine.generate([replace(request, guess_repetitions=False)])
+    with engine.family.model.get_decoder().norm.register_forward_hook(lambda *_: steps.append(1)):
+        [hasty] = engine.generate([request])
+    assert hasty.tokens == plain.tokens == reference.generate(IMAGE, question.prompt, 200)
+    assert len(steps) < len(plain.tokens)
+    np.testing.assert_allclose(hasty.activations[sites[0]], plain.activations[sites[0]], atol=1e-4)
+
+
+@given(st.lists(st.integers(0, 2), min_size=1))
+def test_guess_followed_the_same_two_tokens_before(tokens):
+    guess, earlier = repetition(tokens), [at for at in range(len(tokens) - 2) if tokens[at : at + 2] == tokens[-2:]]
+    assert guess in ([tokens[at + 2 :][: len(guess)] for at in earlier] or [[]])
+    assert bool(guess) == bool(earlier)
+
+
+def test_long_question_attends_in_blocks_and_gets_the_plain_answer(engine, reference):
+    question = Question(" ".join(map(str, range(120))))
+    request = engine.ask(engine.view(IMAGE), question, 6)
+    assert len(request.prompt) - request.prefix_length > 256
+    assert engine.generate([request])[0].tokens == reference.generate(IMAGE, question.prompt, 6)
 
 
 def test_background_request_pauses_and_gets_the_same_answer(engine):

@@ -5,7 +5,7 @@ the batch's shape from tensors alone, so a CUDA graph can replay it for another 
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from transformers import AttentionInterface
 from groundglass.engine.slots import KeyValues
 
 PACKED_ATTENTION = "groundglass_packed"
+_BLOCK_ROWS = 256
 
 
 class Span(NamedTuple):
@@ -47,7 +48,7 @@ def lay_out(spans: Sequence[Span], dtype: torch.dtype, keys: int | None = None) 
     Otherwise a span's padding depends on nothing but itself, so its batch cannot change how its sums round.
     """
     by_shape: dict[tuple[int, int, bool], list[Span]] = defaultdict(list)
-    for span in spans:
+    for span in (block for whole in spans for block in _blocks(whole)):
         queries, length = len(span.rows), len(span.slots)
         if queries == length > 1:
             by_shape[queries, length, True].append(span)
@@ -69,6 +70,14 @@ def lay_out(spans: Sequence[Span], dtype: torch.dtype, keys: int | None = None) 
             filled += queries
     written = [slot for span in spans for slot in span.slots[-len(span.rows) :]]
     return Layout(torch.tensor(written), torch.from_numpy(outputs), groups)
+
+
+def _blocks(span: Span) -> Iterator[Span]:
+    """A mask saves no work, so a long text that follows a prefix attends in blocks, each to the keys up to its end."""
+    before = len(span.slots) - len(span.rows)
+    size = _BLOCK_ROWS if before else len(span.rows)
+    for start in range(0, len(span.rows), size):
+        yield Span(span.rows[start : start + size], span.slots[: before + start + size])
 
 
 def _round_up(count: int, multiple: int) -> int:

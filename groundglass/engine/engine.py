@@ -103,9 +103,13 @@ class Engine:
         prefix_length = len(prompt) - prompt[::-1].index(family.image_token) + family.closing_tokens if views else 0
         # A view keeps only the prefix that every request can share, which is what its size allows for.
         shown = views[0] if len(views) == 1 and turns[0].parts[0] is None else Scene(views) if views else None
-        # On a CPU a step costs the same for two tokens as for one. A CUDA graph takes just one.
-        guess = self.template.tokens(conversation.question.likely_punctuation) if self.device == "cpu" else []
-        return Request(prompt, shown, prefix_length, max_tokens, tuple(sites), guess=guess, decoding=decoding)
+        request = Request(prompt, shown, prefix_length, max_tokens, tuple(sites), decoding=decoding)
+        # On a CPU a step costs little more for a few tokens than for one. A CUDA graph takes just one.
+        if self.device != "cpu":
+            return request
+        guess = self.template.tokens(conversation.question.likely_punctuation)
+        # Tokens accepted past a stop string would be scored as part of the answer.
+        return replace(request, guess=guess, guess_repetitions=not decoding.stop)
 
     def submit(self, requests: Iterable[Request], background: bool = False) -> list[Future[Generation]]:
         """Queue requests together, so that an idle engine always batches them the same way.

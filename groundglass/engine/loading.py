@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import PROCESSOR_MAPPING, AutoConfig, AutoModelForImageTextToText
 from transformers.utils.hub import cached_file
 
@@ -14,6 +15,7 @@ from groundglass.engine.families import FAMILIES, Family, Idefics3
 from groundglass.engine.packed_linear import PackedLinear, pack_linears
 from groundglass.errors import SetupError
 from groundglass.settings import Backend, Precision, Settings
+from groundglass.threads import in_daemon_thread
 
 
 @dataclass(frozen=True)
@@ -51,15 +53,22 @@ def load_family(settings: Settings) -> tuple[Family, Checkpoint]:
         folder = Path(str(cached_file(name, "config.json", revision=revision, local_files_only=True))).parent
     except (OSError, ValueError) as error:
         raise SetupError(f"Cannot load the model {name}: {error}") from error
-    weights_sha256 = _hash_weights(folder)
     family = adapter(model.eval(), processor, settings.tiling)
+    # Beside the tower's compilation, since each takes seconds on one core.
+    tuning = (
+        in_daemon_thread(lambda: _tune_decoder(model)) if hardware.runs_natively_on_x86(precision, device) else None
+    )
+    weights_sha256 = _hash_weights(folder)
     if isinstance(family, Idefics3) and backend != "torch":
         from groundglass.engine.vision.compiled import CompiledTower
 
-        options = (model.dtype, backend == "openvino-int8", weights_sha256, settings.data_dir / "compiled")
-        family.compile_tower(lambda tower: CompiledTower(tower, *options))
-    if hardware.runs_natively_on_x86(precision, device):
-        _tune_decoder(model)
+        options = (getattr(torch, precision), backend == "openvino-int8", weights_sha256)
+        family.compile_tower(lambda tower: CompiledTower(tower, *options, settings.data_dir / "compiled"))
+    if tuning:
+        tuning.result()
+        # Any weight left in place would keep the whole checkpoint mapped in memory.
+        for weight in model.parameters():
+            weight.data = weight.data.clone()
     if device.type == "cpu":
         hardware.reuse_freed_memory()
     commit = None if Path(name).is_dir() else folder.name
@@ -73,9 +82,6 @@ def _tune_decoder(model: Any) -> None:
     model.set_output_embeddings(PackedLinear(model.get_output_embeddings()))
     decoder.layers.float()
     decoder.norm.float()
-    # Any weight left in place would keep the whole checkpoint mapped in memory.
-    for weight in model.parameters():
-        weight.data = weight.data.clone()
 
 
 def without_video(processor_class: Any) -> Any:

@@ -77,6 +77,8 @@ class Request:
     forced: bool = False
     # Tokens that often follow any other. Each later step tries them, and saves the next where they are right.
     guess: list[int] = field(default_factory=list)
+    # Where there is no such guess, try what followed the same tokens earlier in the answer.
+    guess_repetitions: bool = False
     decoding: Decoding = field(default_factory=Decoding)
     # Sees the choices so far after each step, on the engine's thread. Returning True ends the answer.
     watch: Callable[[list[Choice]], bool] | None = None

@@ -2,6 +2,7 @@
 
 from concurrent.futures import Future
 
+from groundglass.engine.guessing import repetition
 from groundglass.engine.hooks import Marks, Pool, Role
 from groundglass.engine.request import Choice, Generation, Request
 from groundglass.engine.slots import Slots
@@ -23,6 +24,7 @@ class Sequence:
         self.position_shift = 0
         self.halted = False
         self._stop_tokens = stop_tokens
+        self._guess = request.guess
 
     @property
     def stopped(self) -> bool:
@@ -58,7 +60,7 @@ class Sequence:
         """One token for each prediction that the next step makes. All but the last are fed in on trust."""
         if self.answered:
             return []
-        return [*self.request.guess, _FILLER] if self.choices else self.request.draft or [_FILLER]
+        return [*self._guess, _FILLER] if self.choices else self.request.draft or [_FILLER]
 
     def marks(self, trusted: int | None = None) -> Marks:
         """The roles of the next tokens, if only the first `trusted` of the expected ones turn out right."""
@@ -96,6 +98,8 @@ class Sequence:
             self.draft_log_probabilities = expected_log_probabilities
         self.choices += accepted
         self.cached = len(self.request.prompt) + len(self.choices) - 1
+        if self.request.guess_repetitions and not self.request.guess:
+            self._guess = repetition([choice.token for choice in self.choices])
 
     def _known_tokens(self) -> list[int]:
         """Those of the prompt and the answer that the model has not been fed."""
