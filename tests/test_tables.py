@@ -1,6 +1,7 @@
 import base64
 import csv
 import json
+from datetime import date, time
 from io import StringIO
 
 import fsspec
@@ -10,7 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from groundglass.data.fields import as_text
 from groundglass.data.sources import Row, Source
+from groundglass.data.tables import read_table
 from groundglass.errors import DataError
 from groundglass.images import decode_image
 from groundglass.prompts import Question
@@ -92,6 +95,37 @@ def test_csv_tsv_and_xlsx_give_the_clean_rows(folder, variant):
         cell.data_type = "s"
     book.save(folder / "a.xlsx")
     assert rows_of(folder / "a.xlsx") == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("stored", "form", "typed"),
+    [
+        (0.07, "0%", "7%"),
+        (0.125, "0.00%", "12.50%"),
+        (-1, "0%", "-100%"),
+        (5, '0"%"', "5%"),
+        (1200, '"$"#,##0_);[Red]\\("$"#,##0\\)', "$1,200"),
+        (2.5, "#,##0.00\\ [$€-407]", "2.50 €"),
+        (7, "000", "007"),
+        (1.25, "0", "1.25"),
+        (1.5, "General", "1.5"),
+        (1500, "0.00E+00", "1500"),
+        (time(3, 30), "h:mm", "3:30"),
+        (time(15, 5), "h:mm AM/PM", "3:05 PM"),
+        (date(2026, 1, 31), "mm-dd-yy", "2026-01-31"),
+        (True, "0%", "yes"),
+        ("a_x000D_\nb", "General", "a\r\nb"),
+        ("#N/A", "General", None),
+    ],
+)
+def test_workbook_cell_is_read_as_it_was_typed(tmp_path, stored, form, typed):
+    book = openpyxl.Workbook()
+    book.active.append(["image", "question", "answer"])
+    book.active.append(["a.png", "How much?", stored])
+    book.active["C2"].number_format = form
+    book.save(tmp_path / "a.xlsx")
+    [(_, fields)] = read_table(tmp_path / "a.xlsx")
+    assert as_text(fields["answer"]) == typed
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import csv
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from io import BytesIO
 from itertools import chain, islice
 from typing import Any
 
@@ -62,20 +61,16 @@ def _records(file: Location, lines: Iterable[str], delimiter: str, skipped: int)
 
 
 def _workbook(file: Location) -> Table:
-    from python_calamine import CalamineError, load_workbook
+    from groundglass.data.workbooks import sheets
 
     found = False
-    try:
-        book = load_workbook(BytesIO(file.read_bytes()))
-        for name in book.sheet_names:
-            sheet = f"sheet {name}, " * (len(book.sheet_names) > 1)
-            cells = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-            rows = ((f"{sheet}row {number}", row) for number, row in enumerate(cells, start=1))
-            if header := next((row for row in islice(rows, _HEADER_WITHIN) if _is_header(row[1])), None):
-                found = True
-                yield from _under_header(file, chain([header], rows))
-    except CalamineError as error:
-        raise DataError(f"{file} is not an Excel workbook, or is damaged or encrypted ({error}).") from None
+    for name, cells in sheets(file):
+        rows = ((f"sheet {name}, " * bool(name) + f"row {number}", row) for number, row in enumerate(cells, start=1))
+        if header := next((row for row in islice(rows, _HEADER_WITHIN) if _is_header(row[1])), None):
+            found = True
+            # Notes beside the table are no part of it.
+            within = ((place, row[: len(header[1])]) for place, row in rows)
+            yield from _under_header(file, chain([header], within))
     if not found:
         raise DataError(f"{file} {_NO_HEADER}.")
 
