@@ -3,12 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from groundglass import Settings
 from groundglass.probes.measures import auroc
+from groundglass.probes.risk import Calibration
 from groundglass.probes.scores import Scores
 from tests.test_fitting import NAMES, NOISE, SIGNAL, SITES, planted
 from training.evaluation import cross_validate
 from training.fitting import fit_probes
-from training.promotion import compare_refresh
+from training.promotion import Verdict, compare_refresh, unless_threshold_is_lost
 from training.reference import DRAWN_ROWS_OF_A_KIND, REAL_ROWS, pack_reference, unpack_reference
 from training.table import Table
 
@@ -76,3 +78,14 @@ def test_missing_a_blank_is_not_promoted(parent):
     serving = probes.score(reference.features)
     blind = serving._replace(mirage=np.where(reference.has("consistency"), serving.mirage, 0))
     assert "fewer content-free" in compare_refresh(reference, blind, serving, reference.in_fold(0)).reason
+
+
+@pytest.mark.parametrize(("inconsistent", "promote"), [(0, True), (5, False)])
+def test_refresh_that_would_accept_nothing_is_not_promoted(parent, inconsistent, promote):
+    def scored(count, wrong):
+        return Calibration(np.arange(count), np.arange(count) >= wrong, {"none": np.ones(count)})
+
+    serving = replace(parent[0], calibration=scored(200, 0))
+    new = replace(serving, calibration=serving.calibration.followed_by(scored(20, inconsistent)))
+    verdict = unless_threshold_is_lost(Verdict(True, "it is better"), new, serving, Settings())
+    assert (verdict.promote, "would accept no answer" in verdict.reason) == (promote, not promote)

@@ -28,7 +28,7 @@ from training.evaluation import Validated, cross_validate, summarise
 from training.exporting import Export
 from training.fitting import fit_probes
 from training.labelling import Extent, keep_labelled, label_dataset, make_labeller
-from training.promotion import Verdict, compare
+from training.promotion import Verdict, compare, unless_threshold_is_lost
 from training.reference import pack_reference
 from training.shards import Record, Shards, label_shards
 from training.table import Entry, Table, is_held_out, stored_entries
@@ -71,7 +71,7 @@ def build(
     engine = Engine(settings)
     target, store = Target.of(engine), Store(settings.store_dir)
     # Before the long part, so that a damaged store is reported at once.
-    rival = store.load_serving(target) if target.key in store.serving_versions() and not promote else None
+    rival = None if promote else store.serving(target)
     labeller, shards = label(dataset, engine, labels, extent, spread)
 
     names = candidate_features(engine.layers)
@@ -98,7 +98,8 @@ def build(
             return Verdict(True, "no other bundle serves this model")
         if rival.manifest.version == bundle.manifest.version:
             return Verdict(True, "it is the bundle that served already")
-        return compare(bundle.probes, rival.probes, held_out)
+        verdict = compare(bundle.probes, rival.probes, held_out)
+        return unless_threshold_is_lost(verdict, bundle.probes, rival.probes, settings)
 
     return release(bundle, store, promote, judge)
 

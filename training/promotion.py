@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from groundglass.decision import consistency_threshold
 from groundglass.probes.measures import Column, Resamples, Rows, figure
 from groundglass.probes.scores import Probes, Scores
+from groundglass.settings import Settings
 from training.table import FOLDS, Table
 
 # A bootstrap over fewer images gives intervals that are far too narrow.
@@ -69,3 +71,11 @@ def compare_refresh(table: Table, new: Scores, serving: Scores, audits: Rows) ->
             return Verdict(False, f"its {score} score is worse on the reference set ({changes})")
     gains = _Gains(table, new, serving, audits, by_fold=True)
     return gains.verdict("Brier score", gains.brier, "held-out audits")
+
+
+def unless_threshold_is_lost(verdict: Verdict, new: Probes, serving: Probes, settings: Settings) -> Verdict:
+    """Better scores are no gain to a service that then sends every answer to review."""
+    ours, theirs = (consistency_threshold(probes, None, settings) for probes in (new, serving))
+    if verdict.promote and ours is None and theirs is not None:
+        return Verdict(False, f"{verdict.reason}, but it would accept no answer at a risk of {settings.risk:g}")
+    return verdict

@@ -18,7 +18,7 @@ from training.audit_count import AuditCount
 from training.fitting import fit_probes
 from training.labelling import make_labeller
 from training.pipeline import Outcome, fit_bundle, provenance_of, release
-from training.promotion import Verdict, compare_refresh
+from training.promotion import Verdict, compare_refresh, unless_threshold_is_lost
 from training.reference import DRAWN_ROWS_OF_A_KIND, pack_reference, unpack_reference
 from training.shards import Drawn
 from training.table import Entry, Table, drawn_entry
@@ -34,7 +34,7 @@ def refresh(settings: Settings, audits: Audits, promote: bool = False) -> Outcom
     """The count, if too few of the audits are this model's and new to its probes."""
     engine, store = Engine(settings), Store(settings.store_dir)
     target = Target.of(engine)
-    parent = store.load_serving(target) if target.key in store.serving_versions() else None
+    parent = store.serving(target)
     names = sorted({*candidate_features(engine.layers), *(parent.probes.feature_names if parent else ())})
     # On audits that it has learned from, the serving bundle would look better than it is.
     learned = parent.manifest.provenance.last_audit if parent else None
@@ -82,7 +82,8 @@ def _learn(entries: list[Entry], last_audit: UUID, parent: Bundle | None, labell
         if not reference:
             return Verdict(False, "the serving bundle has no reference set, so a regression could not be seen")
         tested, new = validated.table, Scores(*(validated.predicted[score] for score in Scores._fields))
-        return compare_refresh(tested, new, old.score(tested.features), tested.sources == AUDITS)
+        verdict = compare_refresh(tested, new, old.score(tested.features), tested.sources == AUDITS)
+        return unless_threshold_is_lost(verdict, bundle.probes, old, engine.settings)
 
     return release(bundle, Store(engine.settings.store_dir), promote, judge)
 

@@ -59,6 +59,9 @@ class Store:
             raise BundleError(f"There is no bundle {version!r} in {self.root}. See `groundglass probes list`.")
         return Bundle.load(folder)
 
+    def serving(self, target: Target) -> Bundle | None:
+        return self.load_serving(target) if target.key in self.serving_versions() else None
+
     def load_serving(self, target: Target) -> Bundle:
         """The bundle that serves this target. Without one, the error names how the closest differs."""
         history = self._history()
