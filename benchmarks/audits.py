@@ -2,16 +2,50 @@
 
 import argparse
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
-import httpx
 import numpy as np
+import psutil
 
 from benchmarks.servers import Job, audit_counts, groundglass_client, predict_body
 from groundglass.data.groups import read_dataset
 from groundglass.settings import Settings
 
-CALIBRATION_REQUESTS = 6
+CALIBRATION_REQUESTS, BLOCK = 6, 20
+Body = dict[str, object]
+
+
+class Arm:
+    """A server that is suspended between its turns, so its audits neither slow the other nor get free time."""
+
+    def __init__(self, stack: ExitStack, rate: float) -> None:
+        others, self.rate = set(psutil.Process().children()), rate
+        self._client = stack.enter_context(groundglass_client(Settings(), AUDIT_RATE=str(rate), IMAGE_CACHE_MB="0"))
+        # An idle connection would time out while its server is suspended.
+        self._client.headers["Connection"] = "close"
+        [self._process] = set(psutil.Process().children()) - others
+        self._process.suspend()
+        stack.callback(self._process.resume)
+        self.counts: dict[str, float] = {}
+
+    def send(self, bodies: Sequence[Body], gaps: np.ndarray) -> list[tuple[float, float]]:
+        """For each, its seconds and the backlog after it."""
+        self._process.resume()
+        started, sent = time.perf_counter(), []
+        with ThreadPoolExecutor(len(bodies)) as clients:
+            for due, body in zip(np.cumsum(gaps), bodies, strict=True):
+                time.sleep(max(0, started + due - time.perf_counter()))
+                sent.append(clients.submit(self._ask, body))
+        self._process.suspend()
+        return [each.result() for each in sent]
+
+    def _ask(self, body: Body) -> tuple[float, float]:
+        started = time.perf_counter()
+        self._client.post("/predict", json=body).raise_for_status()
+        seconds, self.counts = time.perf_counter() - started, audit_counts(self._client)
+        return seconds, self.counts["backlog"]
 
 
 def main() -> None:
@@ -19,32 +53,25 @@ def main() -> None:
     parser.add_argument("--data", nargs="+", required=True)
     parser.add_argument("--requests", type=int, default=100)
     arguments = parser.parse_args()
-    settings, arrivals = Settings(), np.empty(0)
     groups = read_dataset(arguments.data, 20 * arguments.requests).groups[: arguments.requests]
     bodies = [predict_body(Job(group.paths[0].read_bytes(), next(iter(group.questions)), 32)) for group in groups]
-    for rate in (0, settings.audit_rate):
-        with groundglass_client(settings, AUDIT_RATE=str(rate), IMAGE_CACHE_MB="0") as client:
-            if not rate:
-                alone = np.median([_ask(client, body)[0] for body in bodies[:CALIBRATION_REQUESTS]])
-                gaps = np.random.default_rng(0).exponential(size=len(bodies))
-                arrivals = np.cumsum(2 * alone * gaps / gaps.mean())
-            started, sent = time.perf_counter(), []
-            with ThreadPoolExecutor(settings.max_queue) as clients:
-                for due, body in zip(arrivals, bodies, strict=True):
-                    time.sleep(max(0, started + due - time.perf_counter()))
-                    sent.append(clients.submit(_ask, client, body))
-            seconds, backlogs = np.array([each.result() for each in sent]).T
-            print(
-                f"Audit rate {rate}: {len(sent)} requests in {arrivals[-1]:.0f} s; mean {seconds.mean():.2f} s, 95th "
-                f"percentile {np.quantile(seconds, 0.95):.2f} s; most backlog {backlogs.max():.0f}; "
-                f"{audit_counts(client)}"
-            )
-
-
-def _ask(client: httpx.Client, body: dict[str, object]) -> tuple[float, float]:
-    started = time.perf_counter()
-    client.post("/predict", json=body).raise_for_status()
-    return time.perf_counter() - started, audit_counts(client)["backlog"]
+    with ExitStack() as stack:
+        plain, audited = arms = [Arm(stack, rate) for rate in (0, Settings().audit_rate)]
+        alone = np.median([plain.send([body], np.zeros(1))[0][0] for body in bodies[:CALIBRATION_REQUESTS]])
+        gaps = np.random.default_rng(0).exponential(size=len(bodies))
+        gaps *= 2 * alone / gaps.mean()
+        measured: dict[Arm, list[tuple[float, float]]] = {arm: [] for arm in arms}
+        # In turns, because at half load a queue magnifies any drift in the machine's speed.
+        for start in range(0, len(bodies), BLOCK):
+            for arm in arms:
+                measured[arm] += arm.send(bodies[start : start + BLOCK], gaps[start : start + BLOCK])
+            arms.reverse()
+    (without, _), (with_audits, backlogs) = (np.array(measured[arm]).T for arm in (plain, audited))
+    print(f"{len(bodies)} requests in {gaps.sum():.0f} s; most backlog {backlogs.max():.0f}; {audited.counts}")
+    for name, rows in {"All": backlogs >= 0, "While an audit waits or runs": backlogs > 0}.items():
+        for arm, seconds in ((plain, without[rows]), (audited, with_audits[rows])) if rows.any() else ():
+            figures = f"mean {seconds.mean():.2f} s, 95th percentile {np.quantile(seconds, 0.95):.2f} s"
+            print(f"{name} ({rows.sum()}), audit rate {arm.rate}: {figures}")
 
 
 if __name__ == "__main__":
