@@ -34,8 +34,7 @@ def main() -> None:
             [alone] = engine.generate([engine.ask(view, question, sites=sites if scored else ())])
             scores = None
             if scored:
-                scores = probes.score(features := extract_features(question, alone))
-                probes.familiarity.departures(features)
+                scores = probes.read(extract_features(question, alone))[:2]
             seconds[index, int(scored)] = perf_counter() - started
             if scores and alone.tokens == together.tokens:
                 drifts.append(np.abs(np.subtract(scores, probes.score(extract_features(question, together)))).max())

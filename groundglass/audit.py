@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from groundglass.conversation import Conversation
 from groundglass.decision import consistency_threshold, doubts
 from groundglass.engine.request import Work
 from groundglass.images import decode_image
@@ -27,9 +28,9 @@ def auditing(monitor: Monitor, requests: Sequence[Waiting]) -> Work[list[tuple[A
         features = extract_features(request.question, generation)
         consistency, mirage, accepted = None, None, False
         if probes:
-            consistency, mirage = map(float, probes.score(features))
-            familiar = len(request.pngs) == 1 and not any(probes.familiarity.departures(features).values())
-            accepted = familiar and not doubts(consistency, mirage, least, generation.finish_reason == "length")
+            consistency, mirage, _, departures = probes.read(features)
+            departures += Conversation.of(request.question, len(request.pngs)).departures
+            accepted = not departures + doubts(consistency, mirage, least, generation.finish_reason == "length")
         audit = Audit(
             id=request.id,
             app=request.app,

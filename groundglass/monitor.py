@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from time import perf_counter
+from typing import NamedTuple
 
 from groundglass.answers import chosen_option
 from groundglass.conversation import Job
@@ -21,6 +22,7 @@ from groundglass.meaning import Judge
 from groundglass.prediction import Answer, Prediction, SeenImage, Verify, in_milliseconds
 from groundglass.probes.bundle import Bundle
 from groundglass.probes.features import extract_features, sites_of
+from groundglass.probes.scores import Reading
 from groundglass.probes.store import Store
 from groundglass.probes.target import Target
 from groundglass.prompts import DEFAULT_MAX_TOKENS, Question, Style
@@ -47,6 +49,16 @@ class Prepared:
     fingerprint: str
     started: float
     ready: float
+
+
+class _Read(NamedTuple):
+    """An answer, and what the probes make of its one pass."""
+
+    generation: Generation
+    # None without probes or without an image.
+    reading: Reading | None
+    generated: float
+    scoring_seconds: float
 
 
 class Monitor:
@@ -111,18 +123,18 @@ class Monitor:
     async def answer(self, prepared: Prepared, listener: Listener | None = None) -> Answer:
         writer = Writer(self.engine.template, prepared.job.decoding.stop, listener)
         [future] = self.engine.submit([replace(prepared.request, watch=writer.add)])
-        generation, generated = await asyncio.wrap_future(future), perf_counter()
-        work = self._verifying(prepared, generation)
-        verified = await self.engine.run_async(work) if work else None
-        return self._score(prepared, generation, writer, generated, verified)
+        read = self._read(prepared, await asyncio.wrap_future(future), perf_counter())
+        work = self._verifying(prepared, read)
+        return self._conclude(prepared, read, writer, await self.engine.run_async(work) if work else None)
 
     def answer_all(self, jobs: Sequence[Prepared]) -> list[Prediction]:
         """In one batch, so that the same jobs always get the same scores."""
         generations, generated = self.engine.generate(prepared.request for prepared in jobs), perf_counter()
         predictions = []
         for prepared, generation in zip(jobs, generations, strict=True):
-            work, writer = self._verifying(prepared, generation), Writer(self.engine.template, ())
-            answer = self._score(prepared, generation, writer, generated, self.engine.run(work) if work else None)
+            read = self._read(prepared, generation, generated)
+            work, writer = self._verifying(prepared, read), Writer(self.engine.template, ())
+            answer = self._conclude(prepared, read, writer, self.engine.run(work) if work else None)
             predictions.append(answer.prediction)
         return predictions
 
@@ -156,22 +168,23 @@ class Monitor:
         return Prepared(job, request, bundle, seen, digests, pngs, originals, fingerprint, started, perf_counter())
 
     def _serving_bundle(self) -> Bundle | None:
-        if self.settings.require_probes or self.target.key in self.store.serving_versions():
-            return self.store.load_serving(self.target)
-        return None
+        return (self.store.load_serving if self.settings.require_probes else self.store.serving)(self.target)
 
-    def _verifying(self, prepared: Prepared, generation: Generation) -> Work[Verified] | None:
+    def _read(self, prepared: Prepared, generation: Generation, generated: float) -> _Read:
+        started, reading = perf_counter(), None
+        if prepared.bundle and prepared.seen:
+            reading = prepared.bundle.probes.read(extract_features(prepared.job.conversation.question, generation))
+        return _Read(generation, reading, generated, perf_counter() - started)
+
+    def _verifying(self, prepared: Prepared, read: _Read) -> Work[Verified] | None:
         if (mode := prepared.job.verify) == "none":
             return None
-        served = Served(prepared.job.conversation.question, prepared.request, generation)
-        probes = prepared.bundle.probes if prepared.bundle else None
-        verifying = Verifying(self.engine, self.judge, prepared.originals, served)
-        return verifying.run(mode, probes, extract_features(served.question, generation))
+        served = Served(prepared.job.conversation.question, prepared.request, read.generation)
+        verifier = prepared.bundle.probes.verifier if prepared.bundle else None
+        return Verifying(self.engine, self.judge, prepared.originals, served).run(mode, verifier, read.reading)
 
-    def _score(
-        self, prepared: Prepared, generation: Generation, writer: Writer, generated: float, verified: Verified | None
-    ) -> Answer:
-        scoring, job = perf_counter(), prepared.job
+    def _conclude(self, prepared: Prepared, read: _Read, writer: Writer, verified: Verified | None) -> Answer:
+        concluding, job, (generation, reading, generated, scoring) = perf_counter(), prepared.job, read
         question, probes = job.conversation.question, prepared.bundle.probes if prepared.bundle else None
         writer.add(generation.choices)
         writer.close()
@@ -181,19 +194,18 @@ class Monitor:
         consistency = mirage = verification = None
         if not probes:
             departures.append("no_probes")
-        elif prepared.seen:
-            features = extract_features(question, generation)
-            consistency, mirage = map(float, probes.score(features))
-            departures += [reason for reason, holds in probes.familiarity.departures(features).items() if holds]
+        elif reading:
+            consistency, mirage = reading.consistency, reading.mirage
+            departures += reading.departures
         if verified:
             consistency, mirage, verification = verified
         finish_reason = "stop" if writer.stopped else generation.finish_reason
         least = consistency_threshold(probes, verification, self.settings)
         reasons = departures + doubts(consistency, mirage, least, cut_off=finish_reason == "length")
-        scored = perf_counter()
+        ended = perf_counter()
         seconds = {"prepare": prepared.ready - prepared.started, "generate": generated - prepared.ready}
-        seconds |= {"verify": scoring - generated} if verified else {}
-        seconds |= {"score": scored - scoring, "total": scored - prepared.started}
+        seconds |= {"verify": concluding - generated - scoring} if verified else {}
+        seconds |= {"score": scoring + ended - concluding, "total": ended - prepared.started}
         prediction = Prediction(
             id=job.id,
             answer=chosen_option(writer.text, () if job.chat else question.options) or writer.text,

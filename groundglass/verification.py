@@ -12,9 +12,8 @@ from groundglass.labels import BLIND, Observation, mirage_probability
 from groundglass.meaning import Judge
 from groundglass.prediction import Verification, is_mirage
 from groundglass.priors import prior_harnessing
-from groundglass.probes.features import Features
-from groundglass.probes.scores import Probes
-from groundglass.probes.verifier import wants_blind_pass
+from groundglass.probes.scores import Reading, mirage_score
+from groundglass.probes.verifier import Verifier, wants_blind_pass
 
 
 class Verified(NamedTuple):
@@ -28,18 +27,19 @@ class Verifying:
         self._engine, self._served = engine, served
         self._examination = Examination(engine, judge, originals, [served])
 
-    def run(self, mode: Literal["auto", "full"], probes: Probes | None, features: Features) -> Work[Verified]:
+    def run(self, mode: Literal["auto", "full"], verifier: Verifier | None, reading: Reading | None) -> Work[Verified]:
         examination = self._examination
-        if mode == "auto" and probes and (verifier := probes.verifier):
-            consistency, mirage = map(float, probes.score(features))
+        if mode == "auto" and verifier and reading:
+            consistency, mirage = reading.consistency, reading.mirage
             if wants_blind_pass(mirage):
                 yield from examination.run(BLIND)
-            logit = probes.consistency.logit(features)
             for step in verifier.steps:
                 if not verifier.is_unsure(consistency, step):
                     break
                 yield from examination.run(step)
-                consistency = float(verifier.after(step, logit, examination.observation(0).measurements()))
+                consistency = float(
+                    verifier.after(step, reading.consistency, examination.observation(0).measurements())
+                )
         else:
             # Without a verifier, nothing says when to stop.
             mode = "full"
@@ -49,7 +49,7 @@ class Verifying:
         seen, harnessing = examination.observation(0), None
         if BLIND in examination.ran:
             measured = mirage_probability(seen.agrees(seen.blind_reply), seen.evidence)
-            mirage = float(probes.with_content_free(measured, features) if probes else measured)
+            mirage = float(mirage_score(reading.content_free if reading else 0, measured))
             if is_mirage(mirage):
                 [harnessing] = yield from prior_harnessing(
                     self._engine, [(seen.question, self._served.generation.tokens)]

@@ -27,15 +27,17 @@ class Sampler:
 
 
 class MemoryQueue:
-    def __init__(self, max_bytes: float) -> None:
-        self._max_bytes = max_bytes
+    def __init__(self, recorder: Recorder, max_bytes: float) -> None:
+        self._recorder, self._max_bytes = recorder, max_bytes
         self._waiting: dict[UUID, Waiting] = {}
 
     @property
     def backlog(self) -> int:
         return len(self._waiting)
 
-    def add(self, request: Waiting) -> bool:
+    async def add(self, request: Waiting, entry: Entry, _target: str) -> bool:
+        """Stores the record first, and says whether its audit fitted."""
+        await self._recorder.add(entry)
         held = sum(len(png) for each in (request, *self._waiting.values()) for png in each.pngs)
         if fits := held <= self._max_bytes and self.backlog < MAX_BACKLOG:
             self._waiting[request.id] = request
@@ -53,6 +55,8 @@ class MemoryQueue:
         for each in ids:
             self._waiting.pop(each, None)
 
+    forget = remove
+
 
 class StoredQueue:
     """An audit enters it with its record, in one transaction."""
@@ -61,8 +65,11 @@ class StoredQueue:
         self._recorder, self._audits = recorder, audits
         self.backlog = 0
 
-    def add(self, _: Waiting) -> bool:
-        self.backlog += (fits := self.backlog < MAX_BACKLOG)
+    async def add(self, _: Waiting, entry: Entry, target: str) -> bool:
+        if fits := self.backlog < MAX_BACKLOG:
+            self.backlog += 1
+            entry.audit_for = target
+        await self._recorder.add(entry)
         return fits
 
     async def take(self, target: str) -> list[Waiting]:
@@ -77,6 +84,9 @@ class StoredQueue:
 
     async def remove(self, ids: Sequence[UUID]) -> None:
         await self._recorder.read(lambda: self._audits.give_up(ids))
+
+    async def forget(self, _ids: Sequence[UUID]) -> None:
+        """They went with their records."""
 
 
 def _waiting(entry: Entry) -> Waiting:

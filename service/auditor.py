@@ -32,10 +32,9 @@ class Auditor:
     def __init__(self, settings: Settings, recorder: Recorder, metrics: Metrics) -> None:
         self._settings, self._recorder, self._counts = settings, recorder, metrics
         self.audits = Audits(recorder.database)
-        self._sampler, self._shared = Sampler(settings.audit_rate), settings.records == "images"
-        self._queue = (
-            StoredQueue(recorder, self.audits) if self._shared else MemoryQueue(settings.audit_memory_mb * 2**20)
-        )
+        self._sampler = Sampler(settings.audit_rate)
+        shared, memory = settings.records == "images", settings.audit_memory_mb * 2**20
+        self._queue = StoredQueue(recorder, self.audits) if shared else MemoryQueue(recorder, memory)
         self._metrics = AuditMetrics(settings.risk)
         self._read: tuple[float, str | None, list[Audit]] = (0, None, [])
         metrics.registry.register(self._metrics)
@@ -46,17 +45,15 @@ class Auditor:
 
     async def store(self, entry: Entry, prepared: "Prepared", target: str) -> None:
         """Stores the record, and queues its audit if it has one. An audit never starts before its record exists."""
-        record, audited = entry.record, prepared.job.audited
+        record = entry.record
         request = Waiting(record.id, record.app, record.image_key, prepared.job.conversation.question, prepared.pngs)
-        if audited and self._shared and self._queue.add(request):
-            entry.audit_for = target
-        await self._recorder.add(entry)
-        if audited and not (entry.audit_for if self._shared else self._queue.add(request)):
+        if not prepared.job.audited:
+            await self._recorder.add(entry)
+        elif not await self._queue.add(request, entry, target):
             self._counts.count_audit(record.app, "dropped")
 
     async def forget(self, ids: Sequence[UUID]) -> None:
-        if not self._shared:
-            await self._queue.remove(ids)
+        await self._queue.forget(ids)
 
     async def work(self, monitor: "Monitor") -> None:
         """Until none is left."""

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 from groundglass.images.perturbations import PERTURBATIONS
@@ -47,7 +46,8 @@ def fit_plan(columns: Columns, embeddings: bool, budget: float = BUDGET) -> Veri
         y = columns["consistency"][rows]
         if min(y.sum(), (1 - y).sum()) < MIN_ROWS_OF_A_CLASS:
             break
-        model = LogisticRegression(max_iter=1000).fit(summarise_steps(order[:count], _logit(columns), columns)[rows], y)
+        x = summarise_steps(order[:count], columns["probe.consistency"], columns)
+        model = LogisticRegression(max_iter=1000).fit(x[rows], y)
         steps[step] = np.r_[model.coef_[0], model.intercept_]
     if not steps:
         return None
@@ -70,11 +70,11 @@ def replay(verifier: Verifier | None, columns: Columns) -> Replayed:
     passes = 1 + COSTS[BLIND] * blind
     if verifier is None:
         return Replayed(columns["consistency"], mirage, passes + len(PERTURBATIONS))
-    logits = _logit(columns)
-    probability, going = expit(logits), np.ones(len(logits), bool)
+    probability = probed = columns["probe.consistency"]
+    going = np.ones(len(probed), bool)
     for step in verifier.steps:
         going &= verifier.is_unsure(probability, step)
-        probability = np.where(going, verifier.after(step, logits, columns), probability)
+        probability = np.where(going, verifier.after(step, probed, columns), probability)
         passes += COSTS.get(step, 1) * going
     return Replayed(probability, mirage, passes)
 
@@ -88,7 +88,3 @@ def _most_telling(columns: Columns) -> list[str]:
         found = changed.pop(best)
         changed = {name: rows & ~found for name, rows in changed.items()}
     return order
-
-
-def _logit(columns: Columns) -> Column:
-    return np.asarray(logit(columns["probe.consistency"].clip(1e-9, 1 - 1e-9)))

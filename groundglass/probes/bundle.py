@@ -87,7 +87,7 @@ class Bundle:
     manifest: Manifest
     probes: Probes
     arrays: bytes
-    # Labelled features that a refresh must not get worse on. Serving never reads them.
+    # Labelled features that a refresh must not get worse on. Serving has no use for them.
     reference: bytes | None = None
 
     @classmethod

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from groundglass.prediction import Reason
 from groundglass.probes.familiarity import Familiarity, Subspace
 from groundglass.probes.linear import LinearProbe
 from groundglass.probes.nonlinear import Network, Trees
 from groundglass.probes.risk import Calibration
-from groundglass.probes.verifier import Verifier
+from groundglass.probes.verifier import Values, Verifier
 
 if TYPE_CHECKING:
     from groundglass.probes.features import Features
@@ -22,6 +23,15 @@ Probe = LinearProbe | Network | Trees
 class Scores(NamedTuple):
     consistency: NDArray[np.float64]
     mirage: NDArray[np.float64]
+
+
+class Reading(NamedTuple):
+    """All that the probes make of one answer."""
+
+    consistency: float
+    mirage: float
+    content_free: float
+    departures: list[Reason]
 
 
 @dataclass(frozen=True)
@@ -53,14 +63,20 @@ class Probes:
         return sorted({name for part in parts for name in part.feature_names})
 
     def score(self, features: "Features") -> Scores:
-        mirage = self.with_content_free(expit(self.mirage.logit(features)), features)
+        return self._scores(features, expit(self.content_free.logit(features)))
+
+    def read(self, features: "Features") -> Reading:
+        content_free = expit(self.content_free.logit(features))
+        departures = [reason for reason, holds in self.familiarity.departures(features).items() if holds]
+        consistency, mirage = self._scores(features, content_free)
+        return Reading(float(consistency), float(mirage), float(content_free), departures)
+
+    def _scores(self, features: "Features", content_free: NDArray[np.float64]) -> Scores:
+        mirage = mirage_score(content_free, expit(self.mirage.logit(features)))
         return Scores(expit(self.consistency.logit(features)), mirage)
 
-    def with_content_free(self, mirage: NDArray[np.float64], features: "Features") -> NDArray[np.float64]:
-        return mirage_score(expit(self.content_free.logit(features)), mirage)
 
-
-def mirage_score(content_free: NDArray[np.float64], mirage: NDArray[np.float64]) -> NDArray[np.float64]:
+def mirage_score(content_free: Values, mirage: NDArray[np.float64]) -> NDArray[np.float64]:
     """An answer is a mirage if the image is empty, or else if the model did not use it."""
     return content_free + (1 - content_free) * mirage
 

@@ -79,9 +79,8 @@ def _run(arguments: argparse.Namespace) -> None:
         recall_data(settings, arguments)
     engine, store = Engine(settings), Store(settings.store_dir)
     chapters, summary = {}, []
-    if (target := Target.of(engine)).key in store.serving_versions() or not arguments.data:
-        manifest = store.load_serving(target).manifest
-        chapters["What serves"], summary = served_sections(manifest), headline(manifest)
+    if bundle := (store.serving if arguments.data else store.load_serving)(Target.of(engine)):
+        chapters["What serves"], summary = served_sections(bundle.manifest), headline(bundle.manifest)
     if arguments.data:
         chapters |= _papers(arguments, engine)
     else:

@@ -1,6 +1,7 @@
 """The report's plots. Each draws on the canvas that it is given."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from io import BytesIO
 from typing import Any
 
@@ -25,6 +26,7 @@ _STYLE: Any = {
 }
 
 
+@cache
 def as_png(plot: Callable[[Canvas], None]) -> bytes:
     with matplotlib.rc_context(_STYLE):
         canvas, file = Canvas((8, 3.6), layout="constrained"), BytesIO()
