@@ -110,10 +110,7 @@ class Observation:
     def labels(self) -> dict[str, float]:
         """Both labels, where they are decided, and the measurements behind them."""
         own = {"evidence": self.evidence} | ({} if (mirage := self.mirage) is None else {"mirage": float(mirage)})
-        if self.has_variants:
-            least = min(self.answer_log_odds(*self.variant_log_probabilities.values()))
-            own |= {"consistency": float(self.consistent), "least_log_odds": least}
-        return self.measurements() | own
+        return self.measurements() | own | ({"consistency": float(self.consistent)} if self.has_variants else {})
 
     def answer_log_odds(self, *passes: list[float]) -> list[float]:
         """The log-odds of the served answer's key tokens, from each pass's log-probabilities."""

@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 from groundglass.errors import DataError
+from groundglass.images.perturbations import PERTURBATIONS
 from groundglass.probes.features import OUTPUT_STATISTICS
 from groundglass.probes.linear import LinearProbe
 from groundglass.probes.measures import Resamples, auroc, calibration_error
@@ -34,7 +35,8 @@ def planted(images=400):
     features["output.has_system"][:] = 0
     empty = np.arange(rows) % 5 == 0
     measured = {"consistency": latent > 0, "mirage": latent > 0, "correct": latent > 0}
-    measured |= {"log_odds": latent * 0, "least_log_odds": latent, "log_odds.blind": latent}
+    measured |= {"log_odds": latent * 0, "log_odds.blind": latent}
+    measured |= {f"log_odds.{name}": latent + number for number, name in enumerate(PERTURBATIONS)}
     features["residual.2.image_mean"][empty, :4] += 200
     return Table(
         features,
@@ -103,7 +105,7 @@ def test_no_row_is_scored_by_probes_that_saw_its_image():
 def test_ridge_predictions_equal_refits_without_each_image(monkeypatch):
     monkeypatch.setattr(ridge, "PENALTIES", (2,))
     table = planted(12).labelled("consistency")
-    features, y = {SIGNAL: table.features[SIGNAL]}, table.labels["least_log_odds"]
+    features, y = {SIGNAL: table.features[SIGNAL]}, table.labels["log_odds.blind"]
     fit = ridge.regress(features, {}, {"y": y}, table.images)["y"]
     x, y, model = ridge.standardise(features)[0], (y - y.mean()) / y.std(), Ridge(2 * 16, fit_intercept=False)
     np.testing.assert_allclose(fit.probe.logit(features), model.fit(x, y).predict(x), atol=1e-4)

@@ -40,8 +40,8 @@ def test_reference_keeps_the_scores_and_no_text_or_hash(parent):
     assert (reference.has("consistency").sum(), len(reference)) == (REAL_ROWS, REAL_ROWS + DRAWN_ROWS_OF_A_KIND)
     assert (len(set(reference.images)), set(reference.texts)) == (len(set(held_out.images)), {""})
     rows = [
-        np.flatnonzero(held_out.labels["least_log_odds"] == value)[0]
-        for value in reference.labelled("consistency").labels["least_log_odds"]
+        np.flatnonzero(held_out.labels["log_odds.blind"] == value)[0]
+        for value in reference.labelled("consistency").labels["log_odds.blind"]
     ]
     ours, theirs = (
         probes.score(reference.labelled("consistency").features),

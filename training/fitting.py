@@ -8,6 +8,7 @@ import numpy as np
 
 from groundglass.engine.sites import Pooling
 from groundglass.errors import DataError
+from groundglass.images.perturbations import PERTURBATIONS
 from groundglass.labels import BLIND
 from groundglass.probes.features import OUTPUT_STATISTICS
 from groundglass.probes.linear import LinearProbe
@@ -83,12 +84,16 @@ def _soft_targets(labels: dict[str, Column], score: str) -> dict[str, Column]:
     Each is compressed, so that rows far from the label's threshold do not dominate a squared error.
     """
     own, blind = labels["log_odds"], labels[f"log_odds.{BLIND}"]
-    if score == "consistency":
-        return {"consistent": labels[score], "drop": np.log(np.maximum(own - labels["least_log_odds"], 0) + 0.2)}
+    evidence = np.tanh((own - blind - 1) / 2)
+    if score == "mirage":
+        return {"mirage": np.nan_to_num(labels[score], nan=0.5), "blind": np.tanh(blind / 3), "evidence": evidence}
+    shifts = np.array([labels[f"log_odds.{variant}"] - own for variant in PERTURBATIONS])
     return {
-        "mirage": np.nan_to_num(labels[score], nan=0.5),
-        "blind": np.tanh(blind / 3),
-        "evidence": np.tanh((own - blind - 1) / 2),
+        "consistent": labels[score],
+        "drop": np.log(np.maximum(-shifts.min(axis=0), 0) + 0.2),
+        "shift": np.arcsinh(2 * shifts.mean(axis=0)),
+        "spread": np.log(shifts.std(axis=0) + 0.05),
+        "evidence": evidence,
     }
 
 
