@@ -38,6 +38,8 @@ class Part:
     files: dict[tuple[Location, ...], list[bytes] | InputError] | None = None
 
     def loaded(self) -> "Part":
+        if self.files is not None:
+            return self
         images = dict.fromkeys(row.images for _, row in self.rows if isinstance(row, Row))
         return replace(self, files={paths: read_files(paths) for paths in images})
 
@@ -71,11 +73,12 @@ class Scoring:
             parts = [part for part in _split(window) if spread.takes(_hash(part.rows[0][0]))]
             progress.total = (progress.total or 0) + sum(len(part.rows) for part in parts)
             for part in parts:
-                keys.append(key := self._key(part.loaded()))
+                keys.append(key := self._key(loaded := part.loaded()))
                 if self._path(key).exists():
                     progress.update(len(part.rows))
                 else:
-                    yield replace(part, key=key)
+                    # Ray is given all the parts at once, which must not hold all the images.
+                    yield replace(part if spread.ray_workers else loaded, key=key)
 
     def _key(self, part: Part) -> str:
         """Of all that its results depend on, so that no edit of the table, an image or the probes is missed."""
@@ -117,6 +120,8 @@ def score_part(monitor: Monitor, decoding: Decoding, verify: Verify, part: Part)
             except InputError as error:
                 results.append(Result.of(number, row, str(error)))
     predictions = monitor.answer_all([prepared for *_, prepared in jobs])
+    # Only the last image's rows can go on in the next part.
+    monitor.views.keep_only(jobs[-1][2].digests if jobs else ())
     return part.key, results + [Result.of(*job[:2], made) for job, made in zip(jobs, predictions, strict=True)]
 
 

@@ -1,6 +1,7 @@
 """Suits the device, the precision, the back end and the allocator to this machine."""
 
 import ctypes
+import os
 import platform
 from typing import Any
 
@@ -71,6 +72,12 @@ def has_vnni() -> bool:
 
 def _cpu_has(*any_of: str) -> bool:
     return any(map(torch.cpu.get_capabilities().get, any_of))
+
+
+def limit_kernel_caches() -> None:
+    """oneDNN and PyTorch each keep a kernel for the last 1,024 shapes of product, which comes to 700 MB."""
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "128")
 
 
 def reuse_freed_memory() -> None:

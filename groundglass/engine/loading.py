@@ -29,6 +29,7 @@ class Checkpoint:
 
 
 def load_family(settings: Settings) -> tuple[Family, Checkpoint]:
+    hardware.limit_kernel_caches()
     device = hardware.choose_device(settings.device)
     precision = hardware.choose_precision(settings.precision, device)
     name, revision = settings.model, settings.revision

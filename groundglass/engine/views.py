@@ -1,6 +1,7 @@
 """Recently seen images, so that a second question about one costs only its text."""
 
 import threading
+from collections.abc import Container
 
 from cachetools import LRUCache
 
@@ -29,6 +30,11 @@ class ViewCache:
         with self._lock:
             # Another thread may have prepared the same image meanwhile; sharing its view shares the work.
             return self._views.setdefault(digest, view)
+
+    def keep_only(self, digests: Container[str]) -> None:
+        with self._lock:
+            for digest in [digest for digest in self._views if digest not in digests]:
+                del self._views[digest]
 
     def forget(self, digest: str) -> None:
         with self._lock:
