@@ -14,8 +14,11 @@ def exit_on_error(interrupted: str = "Interrupted.") -> Iterator[None]:
     """A message instead of a traceback, for whatever the user can put right."""
     try:
         yield
-    except (GroundglassError, OSError) as error:
+    except GroundglassError as error:
         sys.exit(f"error: {error}")
+    except OSError as error:
+        # Object stores say no more than "Forbidden".
+        sys.exit(f"error: {error}" if error.errno else f"error: {type(error).__name__}: {error}")
     except KeyboardInterrupt:
         print(interrupted, file=sys.stderr)
         sys.exit(130)
