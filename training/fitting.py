@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -45,9 +44,13 @@ def fit_probes(training: Table, names: Sequence[str], parent: Probes | None = No
     consistency, mirage = (fit_score(training, score, names, parent) for score in Scores._fields)
 
     per_image = training.one_row_per_image()
-    is_empty = Problem(per_image, "content_free", {"empty": per_image.labels["content_free"]}, of_image)
-    fit = partial(correct, parent.content_free) if parent else fit_stacked
-    empty = fit(is_empty, {}, CONTENT_FREE_SCALE)
+    blank = per_image.labels["content_free"]
+    is_empty = Problem(per_image, blank, {"empty": blank}, of_image)
+    empty = (
+        correct(parent.content_free, is_empty, {}, CONTENT_FREE_SCALE)
+        if parent
+        else fit_stacked(is_empty, {}, CONTENT_FREE_SCALE)
+    )
     # New kinds of image stand out most halfway up, and new kinds of question a quarter of the way.
     of_both = of_image[(len(of_image) - 1) // 2], of_prompt[(len(of_prompt) - 1) // 4]
     familiarity = fit_familiarity(training[training.real()], *of_both)
@@ -62,9 +65,9 @@ def fit_probes(training: Table, names: Sequence[str], parent: Probes | None = No
 
 def fit_score(training: Table, score: str, names: Sequence[str], parent: Probes | None = None) -> LinearProbe:
     statistics, _, of_text = _kinds(names)
-    # An undecided mirage label still has its measurements.
     rows = training[training.real() if score == "mirage" else training.has(score)]
-    problem = Problem(rows, score, _soft_targets(rows.labels, score), of_text)
+    # An undecided answer gets the benefit of the doubt. Left out, half of them would be flagged.
+    problem = Problem(rows, np.nan_to_num(rows.labels[score]), _soft_targets(rows.labels, score), of_text)
     if not parent:
         return fit_stacked(problem, dict.fromkeys(statistics, 1.0), STACKED_SCALE)
     held_back = dict.fromkeys(statistics, CORRECTING_STATISTIC_SCALE)

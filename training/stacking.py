@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 from sklearn.linear_model import LogisticRegression
 
 from groundglass.probes.features import Features
@@ -15,18 +16,22 @@ from training.table import Table
 
 # The logit of the probe that a fit starts from is hardly held back.
 START_SCALE = 10
+# Against the sites' mean: with little data they count alike, and with much each gets a weight of its own.
+SITE_SCALE = 0.1
 
 
 class Problem(NamedTuple):
     table: Table
-    label: str
+    y: Column
     # What each site learns to predict.
     targets: dict[str, Column]
     sites: Sequence[str]
 
 
-def fit_stacked(problem: Problem, statistics: dict[str, float], stacked_scale: float) -> LinearProbe:
-    """Predict each target from each site, average the sites, and weigh those and the statistics.
+def fit_stacked(
+    problem: Problem, statistics: dict[str, float], stacked_scale: float, site_scale: float = SITE_SCALE
+) -> LinearProbe:
+    """Predict each target from each site, and weigh those predictions and the statistics.
 
     The weighing is a logistic regression on predictions for images that were left out, so it also calibrates.
     The larger a scale, the less its penalty holds that weight back.
@@ -34,32 +39,33 @@ def fit_stacked(problem: Problem, statistics: dict[str, float], stacked_scale: f
     table = problem.table
     known = {name: table.features[name] for name in statistics}
     by_site = [regress({site: table.features[site]}, known, problem.targets, table.images) for site in problem.sites]
-    ensembles = {name: [fits[name] for fits in by_site] for name in problem.targets}
-    return _weigh(table.labels[problem.label], known, list(statistics.values()), ensembles, stacked_scale)
+    fits = [own[name] for name in problem.targets for own in by_site]
+    # From each target's predictions, to their mean and to each site's difference from it.
+    mean = np.full((len(by_site), 1), 1 / len(by_site))
+    mixing = block_diag(
+        *[stacked_scale * np.c_[mean, site_scale * (np.eye(len(by_site)) - mean)]] * len(problem.targets)
+    )
+    return _weigh(problem.y, known, list(statistics.values()), fits, mixing)
 
 
 def correct(start: LinearProbe, problem: Problem, statistics: dict[str, float], stacked_scale: float) -> LinearProbe:
     """The start's logit is one more statistic in the fit, and then its weights take that statistic's place."""
     features = problem.table.features
     table = replace(problem.table, features=features | {"start": start.logit(features).astype(np.float32)[:, None]})
-    probe = fit_stacked(problem._replace(table=table), statistics | {"start": START_SCALE}, stacked_scale)
+    # Too few rows to weigh the sites apart.
+    probe = fit_stacked(problem._replace(table=table), statistics | {"start": START_SCALE}, stacked_scale, 0)
     return _sum([(float(probe.weights.pop("start")[0]), start), (1, probe)])
 
 
-def _weigh(
-    y: Column, statistics: Features, scales: list[float], ensembles: dict[str, list[Regression]], stacked_scale: float
-) -> LinearProbe:
-    means = {name: np.mean([fit.predictions for fit in fits], axis=0)[:, None] for name, fits in ensembles.items()}
-    columns = statistics | means
+def _weigh(y: Column, statistics: Features, scales: list[float], fits: list[Regression], mixing: Column) -> LinearProbe:
+    columns = statistics | {"stacked": np.column_stack([fit.predictions for fit in fits]).astype(np.float32)}
     _, mean, unit = standardise(columns)
     # The predictions keep their own spread: one that its penalty shrank to nothing must not be blown up again.
-    scale = np.r_[unit[: len(scales)] * scales, [stacked_scale] * len(means)]
-    x = (np.hstack(list(columns.values())) - mean) * scale
-    model = LogisticRegression(max_iter=1000).fit(x[~np.isnan(y)], y[~np.isnan(y)])
-    top = as_probe(columns, model.coef_[0] * scale, mean, model.intercept_[0])
-    direct = LinearProbe({name: top.weights[name] for name in statistics}, top.bias)
-    stacked = [(float(top.weights[name][0]) / len(fits), fit.probe) for name, fits in ensembles.items() for fit in fits]
-    return _sum([(1, direct), *stacked])
+    scaling = block_diag(np.diag(unit[: len(scales)] * scales), mixing)
+    model = LogisticRegression(max_iter=1000).fit((np.hstack(list(columns.values())) - mean) @ scaling, y)
+    top = as_probe(columns, scaling @ model.coef_[0], mean, model.intercept_[0])
+    stacked = zip(top.weights.pop("stacked").tolist(), (fit.probe for fit in fits), strict=True)
+    return _sum([(1, top), *stacked])
 
 
 def _sum(terms: Iterable[tuple[float, LinearProbe]]) -> LinearProbe:
