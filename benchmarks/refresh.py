@@ -22,8 +22,9 @@ from groundglass.probes.measures import Column, Resamples, calibration_error, fi
 from groundglass.probes.scores import Probes
 from groundglass.probes.store import Store
 from groundglass.settings import Settings
-from training.labelling import Extent, keep_labelled
+from training.labelling import Extent
 from training.pipeline import build, label
+from training.shards import stored_observations
 from training.table import Table, is_held_out, stored_entries
 
 
@@ -40,8 +41,10 @@ def main() -> None:
     first = build(read_dataset(arguments.known), settings, promote=True, extent=Extent.NONE).bundle
     new = read_dataset([arguments.new])
     _, shards = label(new, Engine(settings), None, Extent.NONE, spread=None, chat=False)
-    keep_labelled(new, shards, variants=True)
-    traffic = sorted((group for group in new.groups if not is_held_out(group.digest)), key=lambda group: group.digest)
+    complete = (
+        each for each in new.groups if any(seen.has_variants for seen in stored_observations(shards, each.key).values())
+    )
+    traffic = sorted((group for group in complete if not is_held_out(group.digest)), key=lambda group: group.digest)
     traffic = traffic[: arguments.images]
     unseen = (
         entry
@@ -49,7 +52,7 @@ def main() -> None:
         if group not in traffic
         for _, entry in stored_entries(group, shards, first.probes.feature_names)
     )
-    test = Table.of(unseen).labelled("consistency")
+    test = (table := Table.of(unseen))[table.real()]
 
     variables = {"MODEL_STORE": str(settings.store_dir), "DATABASE_URL": f"sqlite:///{arguments.folder}/records.db"}
     variables |= {"PRECISION": "auto", "AUDIT_RATE": "1", "AUDIT_MEMORY_MB": "1000"}
@@ -59,6 +62,7 @@ def main() -> None:
     store = Store(settings.store_dir)
     second = store.load(store.versions_for(first.manifest.target)[-1])
     before, after = (dict(_measures(bundle.probes, test, settings)) for bundle in (first, second))
+    print(f"With a consistency label: {test.has('consistency').sum()} of the questions below")
     rows = [[f"{len(test)} questions on {len(set(test.images))} unseen images", "before", "after", "change"]]
     for name in before:
         rows.append(

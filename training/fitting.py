@@ -14,6 +14,7 @@ from groundglass.probes.linear import LinearProbe
 from groundglass.probes.measures import Column
 from groundglass.probes.scores import Probes, Scores
 from training.familiarity import fit_familiarity
+from training.reference import REFERENCE
 from training.stacking import Problem, correct, fit_stacked
 from training.table import FOLDS, Table
 
@@ -70,6 +71,8 @@ def fit_score(training: Table, score: str, names: Sequence[str], parent: Probes 
     problem = Problem(rows, np.nan_to_num(rows.labels[score]), _soft_targets(rows.labels, score), of_text)
     if not parent:
         return fit_stacked(problem, dict.fromkeys(statistics, 1.0), STACKED_SCALE)
+    # Telling the old kind of request from the new lets the fit shift one and leave the other.
+    problem.targets["retained"] = 1.0 * (rows.sources == REFERENCE)
     held_back = dict.fromkeys(statistics, CORRECTING_STATISTIC_SCALE)
     return correct(getattr(parent, score), problem, held_back, CORRECTING_STACKED_SCALE)
 
