@@ -1,6 +1,7 @@
 """What the first release stored still opens, whole."""
 
 import json
+import lzma
 from functools import partial
 
 import safetensors.numpy
@@ -12,9 +13,11 @@ from groundglass import Settings
 from groundglass.data.groups import read_dataset
 from groundglass.identifiers import new_id
 from groundglass.probes.store import SHIPPED, Store
+from groundglass.prompts import Question
 from groundglass.records.connection import open_database
 from tests.serving import service_in_process, wait_until
 from tests.test_build import copied, shard_files  # noqa: F401
+from training.archive import Archive
 from training.labelling import Extent
 from training.pipeline import build
 
@@ -82,3 +85,22 @@ def test_labels_without_the_embeddings_pass(copied, questions_file):  # noqa: F8
     bundle = build(read_dataset([questions_file]), Settings(), extent=Extent.NONE).bundle
     assert len(shard_files(copied.data_dir)) == 50
     assert set(bundle.probes.verifier.steps) - {"embeddings"} == set(bundle.probes.verifier.steps) != set()
+
+
+def test_compact_labels_of_format_1(tmp_path):
+    path, question = tmp_path / "labels.json.xz", Question("Is it red?")
+    answer = {
+        "pieces": [" Yes", ""],
+        "log_probabilities": [-0.5, -0.25],
+        "variant_replies": {"blur": "No."},
+        "blind_reply": "No.",
+        "variant_log_probabilities": {"blur": [-2.0, -0.25]},
+        "blind_log_probabilities": [-3.0, -0.25],
+        "paraphrases": [],
+    }
+    contents = {"format_version": 1, "recipe": {"judge": "j"}, "answers": {"ab-460651164ae4": answer}}
+    path.write_bytes(lzma.compress(json.dumps(contents).encode()))
+    seen = Archive(path, {"judge": "j"}).get("ab", question)
+    assert (seen.has_variants, seen.consistent, seen.mirage) == (True, False, False)
+    Archive(path, {"judge": "j"}).save()
+    assert Archive(path, {"judge": "j"}).get("ab", question) == seen
