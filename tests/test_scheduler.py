@@ -55,3 +55,10 @@ def test_background_jobs_pause_for_others_and_start_one_at_a_time():
     assert scheduler.schedule() == scheduler.schedule() == [request]
     scheduler.retire(request)
     assert scheduler.schedule() == [audit, later_audit]
+
+
+def test_background_step_takes_one_new_image_or_several_questions_about_known_ones():
+    scheduler = Scheduler(Budget())
+    new_images, questions = [Job(95, 1), Job(95, 1)], [Job(30, 1) for _ in range(6)]
+    scheduler.add(new_images + questions, background=True)
+    assert [len(scheduler.schedule()) for _ in range(4)] == [1, 3, 7, 8]

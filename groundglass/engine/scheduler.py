@@ -32,8 +32,10 @@ class Scheduler(Generic[J]):
 
     def __init__(self, budget: Budget) -> None:
         self._foreground = _Lane[J](budget)
-        # One new prompt at a time, so that a request never waits for more than one background image.
-        self._background = _Lane[J](replace(budget, prefill_tokens=0, cache_tokens=budget.cache_tokens // 4))
+        # Room for one new image, or a few questions about known ones: a request never waits for more.
+        self._background = _Lane[J](
+            replace(budget, prefill_tokens=budget.prefill_tokens // 6, cache_tokens=budget.cache_tokens // 4)
+        )
 
     def add(self, jobs: Iterable[J], background: bool = False) -> None:
         (self._background if background else self._foreground).waiting.extend(jobs)
