@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -22,9 +22,10 @@ from groundglass.probes.measures import Column, Resamples, calibration_error, fi
 from groundglass.probes.scores import Probes
 from groundglass.probes.store import Store
 from groundglass.settings import Settings
+from training.audit_count import opened_audits
 from training.labelling import Extent
 from training.pipeline import build, label
-from training.shards import stored_observations
+from training.refresh import MAX_AUDITS
 from training.table import Table, is_held_out, stored_entries
 
 
@@ -32,20 +33,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--known", nargs="+", required=True, help="data that a build has labelled")
     parser.add_argument("--new", required=True, help="the same")
-    parser.add_argument("--images", type=int, default=40, help="of the new data, as traffic; the rest is the test")
+    parser.add_argument("--images", type=int, default=80, help="of the new data, as traffic; the rest is the test")
     parser.add_argument(
         "--folder", type=Path, required=True, help="for the bundles and the audits, which a rerun reuses"
     )
     arguments = parser.parse_args()
-    settings = Settings(model_store=arguments.folder / "models")
+    database_url = f"sqlite:///{arguments.folder}/records.db"
+    settings = Settings(model_store=arguments.folder / "models", database_url=database_url)
     first = build(read_dataset(arguments.known), settings, promote=True, extent=Extent.NONE).bundle
     new = read_dataset([arguments.new])
     _, shards = label(new, Engine(settings), None, Extent.NONE, spread=None, chat=False)
-    complete = (
-        each for each in new.groups if any(seen.has_variants for seen in stored_observations(shards, each.key).values())
-    )
-    traffic = sorted((group for group in complete if not is_held_out(group.digest)), key=lambda group: group.digest)
-    traffic = traffic[: arguments.images]
+    traffic = [group for group in new.groups if not is_held_out(group.digest)][: arguments.images]
     unseen = (
         entry
         for group in new.groups
@@ -54,13 +52,19 @@ def main() -> None:
     )
     test = (table := Table.of(unseen))[table.real()]
 
-    variables = {"MODEL_STORE": str(settings.store_dir), "DATABASE_URL": f"sqlite:///{arguments.folder}/records.db"}
+    store = Store(settings.store_dir)
+
+    def newest() -> str:
+        return store.versions_for(first.manifest.target)[-1]
+
+    variables = {"MODEL_STORE": str(settings.store_dir), "DATABASE_URL": database_url}
     variables |= {"PRECISION": "auto", "AUDIT_RATE": "1", "AUDIT_MEMORY_MB": "1000"}
     with groundglass_client(settings, **variables) as client:
-        _send(client, traffic)
-        _change_probes(client, traffic[0], variables)
-    store = Store(settings.store_dir)
-    second = store.load(store.versions_for(first.manifest.target)[-1])
+        with opened_audits(settings) as audits:
+            audited = {audit.image for audit in audits.newest(first.manifest.target.key, MAX_AUDITS)}
+        _send(client, [group for group in traffic if group.digest not in audited])
+        _change_probes(client, traffic[0], variables, newest)
+    second = store.load(newest())
     before, after = (dict(_measures(bundle.probes, test, settings)) for bundle in (first, second))
     print(f"With a consistency label: {test.has('consistency').sum()} of the questions below")
     rows = [[f"{len(test)} questions on {len(set(test.images))} unseen images", "before", "after", "change"]]
@@ -78,18 +82,19 @@ def main() -> None:
 
 def _send(client: httpx.Client, traffic: list[ImageGroup]) -> None:
     bodies = [predict_body(Job(group.paths[0].read_bytes(), each, 32)) for group in traffic for each in group.questions]
-    if not client.get("/audits").json()["overall"]["audits"]:
-        with ThreadPoolExecutor(16) as clients:
-            list(clients.map(lambda body: client.post("/predict", json=body).raise_for_status(), bodies))
+    with ThreadPoolExecutor(16) as clients:
+        list(clients.map(lambda body: client.post("/predict", json=body).raise_for_status(), bodies))
     while audit_counts(client)["backlog"]:
         time.sleep(5)
     found = client.get("/audits").json()["overall"]
-    print(f"{len(bodies)} requests; audits: {audit_counts(client)}; accepted: {found['accepted']}")
+    print(f"{len(bodies)} requests now: {audit_counts(client)}. {found['audits']} audits; accepted {found['accepted']}")
     for name in ("inconsistency", "mirage"):
         print(name, {measure: value for measure, value in found[name].items() if measure != "reliability"})
 
 
-def _change_probes(client: httpx.Client, group: ImageGroup, variables: dict[str, str]) -> None:
+def _change_probes(
+    client: httpx.Client, group: ImageGroup, variables: dict[str, str], newest: Callable[[], str]
+) -> None:
     image = {"type": "image_url", "image_url": data_url(group.paths[0].read_bytes())}
     content = [image, {"type": "text", "text": next(iter(group.questions)).prompt}]
     replies: list[tuple[str, float, float]] = []
@@ -112,9 +117,12 @@ def _change_probes(client: httpx.Client, group: ImageGroup, variables: dict[str,
         while building.poll() is None:
             ask_for(1)
     ask_for(5)
-    if replies[-1][0] != replies[0][0]:
-        client.post("/probes/rollback").raise_for_status()
+    if replies[-1][0] == replies[0][0]:
+        print("The build did not promote its bundle, so that is done by hand.")
+        client.post(f"/probes/{newest()}/promote").raise_for_status()
         ask_for(5)
+    client.post("/probes/rollback").raise_for_status()
+    ask_for(5)
     print(f"{len(replies)} requests meanwhile, none failed. Before, refreshed and rolled back:")
     print(*(reply for reply, last in zip(replies, [None, *replies], strict=False) if reply != last), sep="\n")
 
