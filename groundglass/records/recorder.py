@@ -3,11 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 from uuid import UUID
 
 from pydantic import ValidationError
@@ -39,6 +39,7 @@ class Recorder:
         # Apart, so that slow readers cannot delay a write. Calls that hang use up these threads and no others.
         self._writers = ThreadPoolExecutor(4, "groundglass-write")
         self._readers = ThreadPoolExecutor(4, "groundglass-read")
+        self._calls: set[Future[Any]] = set()
         self._deletions_read = datetime.now(UTC) - timedelta(seconds=settings.result_cache_seconds)
         self._deletions_known: set[UUID] = set()
         self._tidied = datetime.min.replace(tzinfo=UTC)
@@ -97,6 +98,8 @@ class Recorder:
         return new
 
     def close(self) -> None:
+        # A call that nobody awaits any more may still hold a connection, which the pool could not close.
+        wait(self._calls.copy(), _WRITE_SECONDS)
         self.database.engine.dispose()
 
     async def _empty(self, spool: Spool[M], apply: Callable[[M], None]) -> None:
@@ -126,13 +129,14 @@ class Recorder:
         self.database_up = False
 
     async def _write(self, call: Callable[[], T]) -> T:
-        return await _within(_WRITE_SECONDS, self._writers, call)
+        return await self._within(_WRITE_SECONDS, self._writers, call)
 
     async def read(self, call: Callable[[], T]) -> T:
-        return await _within(_READ_SECONDS, self._readers, call)
+        return await self._within(_READ_SECONDS, self._readers, call)
 
-
-async def _within(seconds: float, threads: ThreadPoolExecutor, call: Callable[[], T]) -> T:
-    with suppress(TimeoutError):
-        return await asyncio.wait_for(asyncio.wrap_future(threads.submit(call)), seconds)
-    raise UnavailableError(f"The database did not answer within {seconds} seconds.")
+    async def _within(self, seconds: float, threads: ThreadPoolExecutor, call: Callable[[], T]) -> T:
+        self._calls.add(running := threads.submit(call))
+        running.add_done_callback(self._calls.discard)
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(asyncio.wrap_future(running), seconds)
+        raise UnavailableError(f"The database did not answer within {seconds} seconds.")
