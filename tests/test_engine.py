@@ -1,3 +1,4 @@
+import asyncio
 import threading
 from dataclasses import replace
 from itertools import product
@@ -216,6 +217,22 @@ def test_batch_that_runs_out_of_memory_is_answered_in_parts(engine):
     with engine.family.model.get_decoder().norm.register_forward_hook(refuse_batches):
         generations = engine.generate(engine.ask(engine.view(IMAGE), QUESTION, 6) for _ in range(3))
     assert [generation.tokens for generation in generations] == [expected] * 3
+
+
+@pytest.mark.parametrize("run", [Engine.run, lambda *arguments: asyncio.run(Engine.run_async(*arguments))])
+def test_work_between_rounds_leaves_no_thread_behind(engine, run):
+    """Each would keep an OpenMP pool."""
+
+    def work():
+        before = threading.current_thread()
+        yield [engine.ask(None, QUESTION, 1)]
+        return before, threading.current_thread()
+
+    before, after = run(engine, work())
+    assert before is not after
+    for thread in (before, after):
+        thread.join(30)
+        assert not thread.is_alive()
 
 
 def test_cancelled_request_stops_at_the_next_step(engine):

@@ -46,7 +46,7 @@ def test_jobs_join_and_leave_a_running_batch():
     assert scheduler.schedule() == [second]
 
 
-def test_background_jobs_pause_for_others_and_start_one_at_a_time():
+def test_background_jobs_pause_for_others_and_then_resume():
     scheduler = Scheduler(BUDGET)
     audit, later_audit, request = Job(1, 1), Job(1, 1), Job(1, 1)
     scheduler.add([audit, later_audit], background=True)

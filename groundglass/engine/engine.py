@@ -135,18 +135,18 @@ class Engine:
                 future.cancel()
 
     def run(self, work: Work[T]) -> T:
-        step = _advance(work, None)
+        step = _advance(work, None).result()
         while not isinstance(step, StopIteration):
-            step = _advance(work, self.generate(step))
+            step = _advance(work, self.generate(step)).result()
         result: T = step.value
         return result
 
     async def run_async(self, work: Work[T], background: bool = False) -> T:
-        """Cancelling it stops the model's work. What happens between the rounds runs on another thread."""
-        step = await asyncio.to_thread(_advance, work, None)
+        """Cancelling it stops the model's work."""
+        step = await asyncio.wrap_future(_advance(work, None))
         while not isinstance(step, StopIteration):
             generations = await asyncio.gather(*map(asyncio.wrap_future, self.submit(step, background)))
-            step = await asyncio.to_thread(_advance, work, generations)
+            step = await asyncio.wrap_future(_advance(work, generations))
         result: T = step.value
         return result
 
@@ -210,9 +210,17 @@ class Engine:
         )
 
 
-def _advance(work: Work[T], generations: list[Generation] | None) -> list[Request] | StopIteration:
-    """The end is returned, because a future cannot raise it."""
-    try:
-        return next(work) if generations is None else work.send(generations)
-    except StopIteration as end:
-        return end
+def _advance(work: Work[T], generations: list[Generation] | None) -> Future[list[Request] | StopIteration]:
+    """On a thread that ends with it: an OpenMP pool that it left behind would slow every later step by a fifth."""
+
+    def resume() -> list[Request] | StopIteration:
+        try:
+            return next(work) if generations is None else work.send(generations)
+        except StopIteration as end:
+            # A future cannot raise it.
+            return end
+
+    thread = ThreadPoolExecutor(1, "groundglass-work")
+    step = thread.submit(resume)
+    thread.shutdown(wait=False)
+    return step
