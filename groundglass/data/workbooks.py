@@ -1,6 +1,7 @@
 """An Excel workbook's cells, as the person who typed them saw them."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from datetime import datetime, time
 from io import BytesIO
@@ -16,6 +17,9 @@ from groundglass.files import Location
 _AROUND_DIGITS = re.compile(r"([^0#?;]*)([0#?,.]+)([^0#?;]*)(?:;|$)")
 # Padding, colours, locales, and the marks that quote text.
 _NOT_SHOWN = re.compile(r'[_*].|\[\$|-\w+\]|\[[^$\]]*\]|[]"\\]')
+
+# It would alarm for nothing: no workbook is ever saved.
+warnings.filterwarnings("ignore", ".* extension is not supported and will be removed", module="openpyxl")
 
 
 def sheets(file: Location) -> Iterator[tuple[str, Iterator[list[object]]]]:
