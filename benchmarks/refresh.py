@@ -116,6 +116,8 @@ def _change_probes(
     with subprocess.Popen([sys.executable, "-m", "training.build"], env=environment) as building:
         while building.poll() is None:
             ask_for(1)
+    if building.returncode:
+        raise subprocess.CalledProcessError(building.returncode, building.args)
     ask_for(5)
     if replies[-1][0] == replies[0][0]:
         print("The build did not promote its bundle, so that is done by hand.")
