@@ -11,9 +11,11 @@ import psutil
 
 from benchmarks.servers import Job, audit_counts, groundglass_client, predict_body
 from groundglass.data.groups import read_dataset
+from groundglass.probes.card import with_interval
+from groundglass.probes.measures import figure
 from groundglass.settings import Settings
 
-CALIBRATION_REQUESTS, BLOCK = 6, 20
+WARM_UP_REQUESTS, BLOCK = 24, 10
 Body = dict[str, object]
 
 
@@ -53,11 +55,14 @@ def main() -> None:
     parser.add_argument("--data", nargs="+", required=True)
     parser.add_argument("--requests", type=int, default=100)
     arguments = parser.parse_args()
-    groups = read_dataset(arguments.data, 20 * arguments.requests).groups[: arguments.requests]
+    count = BLOCK * (arguments.requests // BLOCK) + WARM_UP_REQUESTS
+    groups = read_dataset(arguments.data, 20 * count).groups[:count]
     bodies = [predict_body(Job(group.paths[0].read_bytes(), next(iter(group.questions)), 32)) for group in groups]
+    warm_up, bodies = bodies[:WARM_UP_REQUESTS], bodies[WARM_UP_REQUESTS:]
     with ExitStack() as stack:
         plain, audited = arms = [Arm(stack, rate) for rate in (0, Settings().audit_rate)]
-        alone = np.median([plain.send([body], np.zeros(1))[0][0] for body in bodies[:CALIBRATION_REQUESTS]])
+        lone = np.array([[arm.send([body], np.zeros(1))[0][0] for arm in arms] for body in warm_up])
+        alone = lone[WARM_UP_REQUESTS // 4 :].mean()
         gaps = np.random.default_rng(0).exponential(size=len(bodies))
         gaps *= 2 * alone / gaps.mean()
         measured: dict[Arm, list[tuple[float, float]]] = {arm: [] for arm in arms}
@@ -70,8 +75,18 @@ def main() -> None:
     print(f"{len(bodies)} requests in {gaps.sum():.0f} s; most backlog {backlogs.max():.0f}; {audited.counts}")
     for name, rows in {"All": backlogs >= 0, "While an audit waits or runs": backlogs > 0}.items():
         for arm, seconds in ((plain, without[rows]), (audited, with_audits[rows])) if rows.any() else ():
-            figures = f"mean {seconds.mean():.2f} s, 95th percentile {np.quantile(seconds, 0.95):.2f} s"
+            figures = f"mean {seconds.mean():.3f} s, 95th percentile {np.quantile(seconds, 0.95):.3f} s"
             print(f"{name} ({rows.sum()}), audit rate {arm.rate}: {figures}")
+    print(f"Rise of the 95th percentile: {with_interval(figure(_rises(without, with_audits)), '+.0%')}")
+
+
+def _rises(without: np.ndarray, with_audits: np.ndarray) -> np.ndarray:
+    """As measured, and then on resamples of whole turns, because requests that queue together are slow together."""
+    turns = np.array([without, with_audits]).reshape(2, -1, BLOCK)
+    count = turns.shape[1]
+    drawn = np.vstack([np.arange(count), np.random.default_rng(0).integers(count, size=(1000, count))])
+    before, after = np.quantile(turns[:, drawn], 0.95, axis=(2, 3))
+    return np.asarray(after / before - 1)
 
 
 if __name__ == "__main__":
