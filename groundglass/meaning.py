@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import torch
@@ -14,13 +15,15 @@ from groundglass.key_tokens import settles
 from groundglass.prompts import Question
 
 _MAX_QUESTION_CHARACTERS = 300
+# More would save little time, and long replies take memory by the square of their length.
+_REPLIES_AT_ONCE = 4
 
 
 class Judge:
     """Loads its model on first need: short answers, and sentences that say yes or no, are compared without it."""
 
-    def __init__(self, model: str) -> None:
-        self.name = model
+    def __init__(self, model: str, device: str = "cpu") -> None:
+        self.name, self._device = model, device
         # A tokenizer refuses to be shared by threads.
         self._lock = threading.Lock()
 
@@ -35,16 +38,19 @@ class Judge:
             if normalise(reply, question.options) != answer
             and not (settles(question, served) and settles(question, reply))
         ]
+        batches = (open_cases[at : at + _REPLIES_AT_ONCE] for at in range(0, len(open_cases), _REPLIES_AT_ONCE))
         with self._lock:
-            return [reply for reply in open_cases if self._same(question, served, reply)]
+            return [reply for batch in batches for reply in compress(batch, self._same(question, served, batch))]
 
     @torch.inference_mode()
-    def _same(self, question: Question, first: str, second: str) -> bool:
+    def _same(self, question: Question, served: str, replies: list[str]) -> list[bool]:
         """Each follows from the other. One way alone would let a vague sentence pass for a precise one."""
         tokenizer, model = self._loaded
-        texts = [f"{question.text[-_MAX_QUESTION_CHARACTERS:]} {reply}" for reply in (first, second)]
-        logits = model(**tokenizer(texts, texts[::-1], padding=True, truncation=True, return_tensors="pt")).logits
-        return all(model.config.id2label[index].lower() == "entailment" for index in logits.argmax(dim=1).tolist())
+        first, *others = (f"{question.text[-_MAX_QUESTION_CHARACTERS:]} {reply}" for reply in (served, *replies))
+        firsts = [first] * len(others)
+        pairs = tokenizer(firsts + others, others + firsts, padding=True, truncation=True, return_tensors="pt")
+        verdicts = model(**pairs.to(self._device)).logits.argmax(dim=1).view(2, -1).T.tolist()
+        return [all(model.config.id2label[index].lower() == "entailment" for index in both) for both in verdicts]
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
@@ -55,4 +61,4 @@ class Judge:
             raise SetupError(f"Cannot load {self.name}, which compares sentences: {error}") from error
         if "entailment" not in {label.lower() for label in model.config.id2label.values()}:
             raise SetupError(f"GROUNDGLASS_JUDGE_MODEL: {self.name} has no label `entailment`.")
-        return tokenizer, model.eval()
+        return tokenizer, model.to(self._device).eval()

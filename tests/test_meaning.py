@@ -24,6 +24,15 @@ def test_sentences_are_compared_by_meaning(judge, question, served, same, differ
     assert judge.paraphrases(Question(question, style="free"), served, [different, same, served]) == [same]
 
 
+@pytest.mark.real_model
+def test_many_replies_are_judged_as_each_is_alone(judge):
+    question, served = Question("Describe it.", style="free"), "A man is riding a bicycle."
+    things = ["horse", "bike", "camel", "motorbike in the heavy rain", "bicycle", "bus"]
+    replies = [f"A man rides a {thing}." for thing in things]
+    alone = [same for reply in replies for same in judge.paraphrases(question, served, [reply])]
+    assert judge.paraphrases(question, served, replies) == alone == [replies[1], replies[4]]
+
+
 def test_model_is_needed_only_where_words_do_not_settle_it():
     absent, free = Judge("/absent/judge"), Question("Is it?", style="free")
     assert absent.paraphrases(Question("What?"), "Cat", ["Kitten"]) == []
