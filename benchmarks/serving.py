@@ -68,7 +68,7 @@ def _compare(
     return [
         str(clients),
         str(len(asked)),
-        *(f"{spent / len(asked):.2f}" for spent in seconds.values()),
+        *(f"{spent / len(asked):.3f}" for spent in seconds.values()),
         f"{seconds[peer] / seconds[ours]:.2f}",
         str(same),
         " and ".join(str(sum(reply.cut_off for reply in own)) for own in replies.values()),
