@@ -32,6 +32,8 @@ def load_family(settings: Settings) -> tuple[Family, Checkpoint]:
     hardware.limit_kernel_caches()
     device = hardware.choose_device(settings.device)
     precision = hardware.choose_precision(settings.precision, device)
+    if device.type == "cuda":
+        hardware.keep_float32_exact()
     name, revision = settings.model, settings.revision
     try:
         config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
