@@ -1,6 +1,7 @@
-PYTHON ?= python3
+# Not 3.15, for which Ray and pi-heif have no builds yet.
+PYTHON ?= python$(shell cat .python-version)
 # The release that the project is tested on. For another build: make TORCH='torch --index-url ...'
-TORCH ?= torch==2.13.0
+TORCH ?= torch==2.16.0
 BIN := .venv/bin
 
 .PHONY: install serve test lint bundles
@@ -30,8 +31,11 @@ bundles: install
 	GROUNDGLASS_MODEL=HuggingFaceTB/SmolVLM-256M-Instruct GROUNDGLASS_BACKEND=openvino-int8 \
 		$(BUILD) --labels labels/smolvlm-256m.json.xz
 
-.venv/installed: pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+# Made anew when the version of Python changes.
+.venv/pyvenv.cfg: .python-version
+	$(PYTHON) -m venv --clear .venv
+
+.venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet $(TORCH)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@

@@ -32,7 +32,7 @@ def report_unusable(first: list[str], count: int) -> None:
 
 def format_table(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
 
 
 def format_figure(value: float | None, form: str = ".2f") -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
+from uuid import uuid7
 
 from groundglass.errors import InputError, TooLargeError
-from groundglass.identifiers import new_id
 from groundglass.prediction import Reason, Verify
 from groundglass.prompts import MAX_CHARACTERS, Question, clean
 
@@ -21,7 +21,7 @@ class Turn(NamedTuple):
     parts: tuple[str | None, ...]
 
     @classmethod
-    def asking(cls, text: str, images: int) -> "Turn":
+    def asking(cls, text: str, images: int) -> Turn:
         return cls("user", (*[None] * images, text))
 
     @property
@@ -36,12 +36,12 @@ class Conversation:
     question: Question
 
     @classmethod
-    def of(cls, question: Question, images: int = 1) -> "Conversation":
+    def of(cls, question: Question, images: int = 1) -> Conversation:
         system = [Turn("system", (question.system,))] if question.system else []
         return cls((*system, Turn.asking(question.prompt, images)), question)
 
     @classmethod
-    def parse(cls, turns: Sequence[Turn]) -> "Conversation":
+    def parse(cls, turns: Sequence[Turn]) -> Conversation:
         if sum(len(turn.text) for turn in turns) > MAX_CHARACTERS:
             raise TooLargeError(f"The messages are over the limit of {MAX_CHARACTERS:,} characters.")
         if sum(turn.parts.count(None) for turn in turns) > MAX_IMAGES:
@@ -83,14 +83,14 @@ class Decoding:
 class Job:
     conversation: Conversation
     # In the order in which the turns show them.
-    images: Sequence["ImageSource"]
+    images: Sequence[ImageSource]
     decoding: Decoding
     # A chat gets the model's own words rather than an option's text, and its `max_tokens` is only a ceiling.
     chat: bool = False
     verify: Verify = "none"
     # An audit needs the image after the reply.
     audited: bool = False
-    id: str = field(default_factory=lambda: str(new_id()))
+    id: str = field(default_factory=lambda: str(uuid7()))
 
     def __post_init__(self) -> None:
         if self.verify not in get_args(Verify):
@@ -99,7 +99,7 @@ class Job:
             raise InputError("verify takes one question about images, without earlier turns, temperature or stop.")
 
     @classmethod
-    def of(cls, image: "ImageSource", question: Question, max_tokens: int | None, verify: Verify = "none") -> "Job":
+    def of(cls, image: ImageSource, question: Question, max_tokens: int | None, verify: Verify = "none") -> Job:
         return cls(Conversation.of(question), [image], Decoding(max_tokens), verify=verify)
 
     @property

@@ -27,7 +27,7 @@ class InputError(GroundglassError):
     field: str | None = None
 
     @classmethod
-    def from_validation(cls, error: "ValidationError") -> Self:
+    def from_validation(cls, error: ValidationError) -> Self:
         refusal = cls(describe_faults(error.errors()))
         refusal.field = _field(error.errors()[0])
         return refusal

@@ -1,17 +1,10 @@
 """Ids that sort by time (UUID version 7), so that one index serves paging, time filters and expiry."""
 
-import secrets
 from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
-
-
-def new_id() -> UUID:
-    version_and_variant = 0x7 << 76 | 0b10 << 62
-    chance = secrets.randbits(12) << 64 | secrets.randbits(62)
-    return UUID(int=least_id_at(datetime.now(UTC)).int | version_and_variant | chance)
 
 
 def least_id_at(moment: datetime) -> UUID:

@@ -50,7 +50,7 @@ class Labeller:
         scene = self.show(pictures)
         requests = [self.ask(scene, question) for question in questions]
         generations = yield requests
-        served = list(map(Served, questions, requests, generations))
+        served = list(map(Served, questions, requests, generations, strict=True))
         examination = Examination(self.engine, self.judge, self.originals(pictures, scene), served)
         yield from examination.run(BLIND, *((EMBEDDINGS, *PERTURBATIONS) if variants else ()))
         return [(examination.observation(index), generation) for index, generation in enumerate(generations)]

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import compress
+from itertools import batched, compress
 from typing import Any
 
 import torch
@@ -38,12 +38,12 @@ class Judge:
             if normalise(reply, question.options) != answer
             and not (settles(question, served) and settles(question, reply))
         ]
-        batches = (open_cases[at : at + _REPLIES_AT_ONCE] for at in range(0, len(open_cases), _REPLIES_AT_ONCE))
+        batches = batched(open_cases, _REPLIES_AT_ONCE, strict=False)
         with self._lock:
             return [reply for batch in batches for reply in compress(batch, self._same(question, served, batch))]
 
     @torch.inference_mode()
-    def _same(self, question: Question, served: str, replies: list[str]) -> list[bool]:
+    def _same(self, question: Question, served: str, replies: Iterable[str]) -> list[bool]:
         """Each follows from the other. One way alone would let a vague sentence pass for a precise one."""
         tokenizer, model = self._loaded
         first, *others = (f"{question.text[-_MAX_QUESTION_CHARACTERS:]} {reply}" for reply in (served, *replies))

@@ -27,7 +27,7 @@ class Question:
     system: str = ""
 
     @classmethod
-    def parse(cls, text: str, options: Sequence[str] = (), style: Style = "short", system: str = "") -> "Question":
+    def parse(cls, text: str, options: Sequence[str] = (), style: Style = "short", system: str = "") -> Question:
         """Check what a user typed, and even out the differences that they cannot see."""
         if style not in DEFAULT_MAX_TOKENS:
             raise InputError(f"The style must be 'short' or 'free', not {style!r}.")
@@ -45,7 +45,7 @@ class Question:
         return question
 
     @classmethod
-    def from_prompt(cls, prompt: str) -> "Question":
+    def from_prompt(cls, prompt: str) -> Question:
         """The inverse of `prompt`, so that a chat message is scored as the same text sent to `/predict` is."""
         short = prompt.endswith((f"\n{SHORT_SUFFIX}", f"\n{LETTER_SUFFIX}"))
         text, marker, rest = (prompt.rpartition("\n")[0] if short else prompt).rpartition("\nA. ")

@@ -17,7 +17,7 @@ Listener = Callable[[str, list[Token]], None]
 class Writer:
     """What it passes on is final: it holds back white space, and text that may yet become a stop string."""
 
-    def __init__(self, template: "Template", stop: Sequence[str], listener: Listener | None = None) -> None:
+    def __init__(self, template: Template, stop: Sequence[str], listener: Listener | None = None) -> None:
         self._template, self._stop, self._listener = template, stop, listener
         self._decode = template.piece_decoder()
         self._generated = ""
@@ -26,7 +26,7 @@ class Writer:
         self.tokens: list[Token] = []
         self.stopped = False
 
-    def add(self, choices: Sequence["Choice"]) -> bool:
+    def add(self, choices: Sequence[Choice]) -> bool:
         """Takes all the choices so far, and says whether a stop string has ended the reply."""
         for choice in choices[self._seen :]:
             if not self.stopped and not self._template.is_control(choice.token):
@@ -39,7 +39,7 @@ class Writer:
     def close(self) -> None:
         self._pass_on(self._generated)
 
-    def _add(self, choice: "Choice") -> None:
+    def _add(self, choice: Choice) -> None:
         piece = self._decode(choice.token)
         alternatives = [(self._template.spelling(token), chance) for token, chance in choice.alternatives]
         self.tokens.append(Token(text=piece, log_probability=choice.log_probability, alternatives=alternatives))

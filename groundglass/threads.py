@@ -3,12 +3,9 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def in_daemon_thread(work: Callable[[], T], into: Future[T] | None = None) -> Future[T]:
+def in_daemon_thread[T](work: Callable[[], T], into: Future[T] | None = None) -> Future[T]:
     future = into or Future()
     # So that one waiter who gives up cannot cancel it for the others.
     future.set_running_or_notify_cancel()

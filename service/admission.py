@@ -3,12 +3,10 @@
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
-
-T = TypeVar("T")
 
 RETRY_AFTER_SECONDS = 2
 
@@ -38,7 +36,7 @@ class Admission:
             self.held -= 1
 
 
-async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
+async def while_connected[T](request: Request, work: Coroutine[Any, Any, T]) -> T:
     """Cancel `work` if the client leaves. The body must have been read: the next message is then the disconnect."""
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     try:

@@ -35,7 +35,7 @@ _tracer = trace.get_tracer("groundglass")
 
 
 class Service:
-    def __init__(self, settings: Settings, loading: "Future[Monitor]") -> None:
+    def __init__(self, settings: Settings, loading: Future[Monitor]) -> None:
         self.settings, self.loading = settings, loading
         self.access = Access(settings)
         self.shared = SharedState(settings.redis_url.get_secret_value().strip() if settings.redis_url else None)
@@ -52,7 +52,7 @@ class Service:
         self._cache_seconds = 0 if settings.records == "scores" else min(settings.result_cache_seconds, retention)
 
     @property
-    def monitor(self) -> "Monitor | None":
+    def monitor(self) -> Monitor | None:
         return self.loading.result() if self.loading.done() and not self.loading.exception() else None
 
     @asynccontextmanager
@@ -65,7 +65,7 @@ class Service:
                 await self.limit_rate(app)
                 yield
             outcome = "answered"
-        except (ClientDisconnect, asyncio.CancelledError):
+        except ClientDisconnect, asyncio.CancelledError:
             outcome = "abandoned"
             raise
         except (InputError, HTTPException) as error:
@@ -100,7 +100,7 @@ class Service:
             if monitor := self.monitor:
                 monitor.views.forget(digest)
 
-    async def _produce(self, caller: Caller, job: Job, listener: Listener | None) -> tuple["Prepared", Answer, bool]:
+    async def _produce(self, caller: Caller, job: Job, listener: Listener | None) -> tuple[Prepared, Answer, bool]:
         monitor = await asyncio.wrap_future(self.loading)
         prepared = await monitor.prepare(job)
         key = self._cache_key(caller, prepared)
@@ -113,7 +113,7 @@ class Service:
             listener(answer.prediction.answer, answer.tokens)
         return prepared, answer.model_copy(update={"prediction": answer.prediction.model_copy(update=own)}), True
 
-    def _cache_key(self, caller: Caller, prepared: "Prepared") -> str | None:
+    def _cache_key(self, caller: Caller, prepared: Prepared) -> str | None:
         if not self._cache_seconds or prepared.job.decoding.temperature:
             return None
         # With the fields of an answer, so that no release reads another's entries wrongly.

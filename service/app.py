@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from groundglass.monitor import Monitor
 
 
-def create_app(settings: Settings, loading: "Future[Monitor]") -> FastAPI:
+def create_app(settings: Settings, loading: Future[Monitor]) -> FastAPI:
     """The app answers health checks at once, and predictions as soon as `loading` is done."""
     service = Service(settings, loading)
     upkeep = Upkeep(service)

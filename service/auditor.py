@@ -43,7 +43,7 @@ class Auditor:
     def samples(self, job: Job) -> bool:
         return job.repeatable and self._sampler.draw()
 
-    async def store(self, entry: Entry, prepared: "Prepared", target: str) -> None:
+    async def store(self, entry: Entry, prepared: Prepared, target: str) -> None:
         """Stores the record, and queues its audit if it has one. An audit never starts before its record exists."""
         record = entry.record
         request = Waiting(record.id, record.app, record.image_key, prepared.job.conversation.question, prepared.pngs)
@@ -55,14 +55,14 @@ class Auditor:
     async def forget(self, ids: Sequence[UUID]) -> None:
         await self._queue.forget(ids)
 
-    async def work(self, monitor: "Monitor") -> None:
+    async def work(self, monitor: Monitor) -> None:
         """Until none is left."""
         with suppress(UnavailableError):
             while self._recorder.database_up and (requests := await self._queue.take(monitor.target.key)):
                 await self._audit(monitor, requests)
                 self._read = (0, *self._read[1:])
 
-    async def update_metrics(self, monitor: "Monitor") -> None:
+    async def update_metrics(self, monitor: Monitor) -> None:
         when, version, audits = self._read
         if self._recorder.database_up and (
             time.monotonic() > when + _REREAD_SECONDS or version != monitor.probe_version
@@ -73,7 +73,7 @@ class Auditor:
                 if (version, audits) != self._read[1:]:
                     await asyncio.to_thread(self._metrics.update, newest, monitor.probe_version)
 
-    async def _audit(self, monitor: "Monitor", requests: list[Waiting]) -> None:
+    async def _audit(self, monitor: Monitor, requests: list[Waiting]) -> None:
         from groundglass.audit import auditing
 
         ids, stored = [request.id for request in requests], set()

@@ -1,7 +1,7 @@
 """Reads a request's body, within its limit, into a model."""
 
 import json
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import HTTPException, Request
 from pydantic import BaseModel, Field, ValidationError, field_validator
@@ -12,8 +12,6 @@ from starlette.types import Message
 from groundglass.errors import InputError, TooLargeError
 from groundglass.images import decode_base64
 from groundglass.images.limits import MAX_IMAGE_BYTES
-
-M = TypeVar("M", bound=BaseModel)
 
 # The largest image in wrapped base64, and room for the text.
 MAX_BODY_BYTES = MAX_IMAGE_BYTES * 3 // 2
@@ -38,7 +36,7 @@ def body_schema(model: type[WithImage]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-async def read_body(request: Request, model: type[M], or_form: bool = False) -> M:
+async def read_body[M: BaseModel](request: Request, model: type[M], or_form: bool = False) -> M:
     request = _limited(request)
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type == "application/json":
@@ -77,7 +75,7 @@ async def _form_fields(request: Request) -> dict[str, object]:
     return fields
 
 
-def _from_json(body: bytes, model: type[M]) -> M:
+def _from_json[M: BaseModel](body: bytes, model: type[M]) -> M:
     try:
         # Not pydantic's parser, which refuses lone surrogates.
         fields = json.loads(body)
@@ -88,7 +86,7 @@ def _from_json(body: bytes, model: type[M]) -> M:
     return _validate({name: value for name, value in fields.items() if value is not None}, model)
 
 
-def _validate(fields: dict[str, object], model: type[M]) -> M:
+def _validate[M: BaseModel](fields: dict[str, object], model: type[M]) -> M:
     try:
         return model.model_validate(fields)
     except ValidationError as error:

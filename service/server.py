@@ -33,7 +33,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
     listener = config.bind_socket()
     server = uvicorn.Server(config)
 
-    def report(loaded: "Future[groundglass.Monitor]") -> None:
+    def report(loaded: Future[groundglass.Monitor]) -> None:
         if loaded.exception():
             server.should_exit = True
             return

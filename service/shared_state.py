@@ -4,7 +4,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from cachetools import TLRUCache
 from redis import RedisError
@@ -14,7 +14,6 @@ from redis.backoff import NoBackoff
 
 from groundglass.errors import SetupError
 
-T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 _MEMORY_BYTES = 32 * 2**20
@@ -95,7 +94,7 @@ class SharedState:
         if self._redis:
             await self._redis.aclose()
 
-    async def _run(self, command: Callable[[Any], Awaitable[T]]) -> T:
+    async def _run[T](self, command: Callable[[Any], Awaitable[T]]) -> T:
         if self._redis and time.monotonic() >= self._paused_until:
             try:
                 if overdue := set(self._undeleted):

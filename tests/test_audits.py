@@ -3,6 +3,7 @@ import shutil
 from contextlib import ExitStack
 from dataclasses import replace
 from threading import Event
+from uuid import uuid7
 
 import numpy as np
 import pytest
@@ -13,7 +14,6 @@ from sqlalchemy import func, select
 from deploy.dashboard import ROWS
 from deploy.rules import Timing
 from groundglass import Monitor, audit
-from groundglass.identifiers import new_id
 from groundglass.images import Picture
 from groundglass.prompts import Question
 from groundglass.records import tables
@@ -67,7 +67,7 @@ def test_rates_count_by_image():
     def audits(images):
         fields = {"app": "a", "probe_version": "v", "mirage_score": 0.1, "accepted": True, "mirage": None}
         return [
-            Audit(id=new_id(), image=image, consistency_probability=1 - n / 100, consistent=n < 80, **fields)
+            Audit(id=uuid7(), image=image, consistency_probability=1 - n / 100, consistent=n < 80, **fields)
             for n, image in enumerate(images)
         ]
 

@@ -34,7 +34,7 @@ def test_graph_is_kept_between_starts_and_never_serves_other_weights(monkeypatch
     embed(yes_no_model, **settings)
     assert len(list(stored.parent.iterdir())) == 2
 
-    monkeypatch.delattr(torch.jit, "trace")
+    monkeypatch.delattr(torch.export, "export")
     assert torch.equal(embed(random_model, **settings), first)
     (stored / "tower.bin").write_bytes(b"cut short")
     with pytest.raises(SetupError, match=f"{stored.name}. Delete it"):

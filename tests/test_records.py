@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from io import BytesIO, StringIO
+from uuid import uuid7
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -16,7 +17,7 @@ from PIL import Image
 from sqlalchemy import func, select, text
 
 from groundglass import SetupError
-from groundglass.identifiers import least_id_at, new_id, time_of
+from groundglass.identifiers import least_id_at, time_of
 from groundglass.images import decode_image
 from groundglass.records import tables
 from groundglass.records.connection import open_database
@@ -42,7 +43,7 @@ def test_record_is_the_reply_and_outlives_the_service(configure, database_url):
         assert (record["image_hashes"], record["request_id"]) == ([decode_image(IMAGE).digest], "mine-1")
         assert datetime.now(UTC) - datetime.fromisoformat(record["created"]) < timedelta(minutes=1)
         assert client.get(f"/predictions/{reply['id']}/images/0").status_code == 404
-        assert [client.get(f"/predictions/{other}").status_code for other in (new_id(), "typo")] == [404, 404]
+        assert [client.get(f"/predictions/{other}").status_code for other in (uuid7(), "typo")] == [404, 404]
 
 
 def test_filters_paging_and_export_agree(configure, database_url, monkeypatch):
@@ -150,7 +151,7 @@ def test_unusable_database_is_named_without_its_password(configure, url):
 
 @given(st.datetimes(datetime(1970, 1, 1), timezones=st.just(UTC)))
 def test_ids_sort_by_time(moment):
-    fresh = new_id()
+    fresh = uuid7()
     assert timedelta(0) <= moment - time_of(least_id_at(moment)) < timedelta(milliseconds=1)
     assert (least_id_at(moment) <= fresh) == (time_of(least_id_at(moment)) <= time_of(fresh))
     assert (fresh.version, time_of(fresh).timestamp()) == (7, pytest.approx(time.time(), abs=5))

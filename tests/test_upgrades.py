@@ -3,6 +3,7 @@
 import json
 import lzma
 from functools import partial
+from uuid import uuid7
 
 import safetensors.numpy
 from alembic import command
@@ -11,7 +12,6 @@ from sqlalchemy import MetaData, Table, insert
 
 from groundglass import Settings
 from groundglass.data.groups import read_dataset
-from groundglass.identifiers import new_id
 from groundglass.probes.store import SHIPPED, Store
 from groundglass.prompts import Question
 from groundglass.records.connection import open_database
@@ -46,7 +46,7 @@ RECORD = {
 
 
 def test_database_of_revision_0001_and_its_spool(configure, database_url, monkeypatch):
-    settings, stored, spooled = configure(database_url=database_url), new_id(), new_id()
+    settings, stored, spooled = configure(database_url=database_url), uuid7(), uuid7()
     with monkeypatch.context() as patch:
         patch.setattr(command, "upgrade", partial(lambda upgrade, config, _: upgrade(config, "0001"), command.upgrade))
         engine = open_database(settings)

@@ -39,7 +39,7 @@ class Archive:
             return
         try:
             self._contents = _Contents.model_validate_json(lzma.decompress(path.read_bytes()))
-        except (OSError, ValueError, lzma.LZMAError):
+        except OSError, ValueError, lzma.LZMAError:
             raise DataError(f"{path} is not a file of labels, or is damaged.") from None
         if self._contents.format_version > ARCHIVE_FORMAT:
             raise DataError(f"{path} has format {self._contents.format_version}. Upgrade Groundglass to use it.")

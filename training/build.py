@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             _announce(outcome, settings)
 
 
-def _from_data(arguments: argparse.Namespace, settings: "Settings") -> "Outcome | None":
+def _from_data(arguments: argparse.Namespace, settings: Settings) -> Outcome | None:
     from groundglass.data.groups import read_dataset
     from groundglass.engine.engine import Engine
     from training.exporting import Export
@@ -57,7 +57,7 @@ def _from_data(arguments: argparse.Namespace, settings: "Settings") -> "Outcome 
     return outcome
 
 
-def _from_audits(settings: "Settings", promote: bool) -> "Outcome | None":
+def _from_audits(settings: Settings, promote: bool) -> Outcome | None:
     from training.audit_count import AuditCount, opened_audits
 
     with opened_audits(settings) as audits:
@@ -72,7 +72,7 @@ def _from_audits(settings: "Settings", promote: bool) -> "Outcome | None":
     return outcome
 
 
-def _announce(outcome: "Outcome", settings: "Settings") -> None:
+def _announce(outcome: Outcome, settings: Settings) -> None:
     from groundglass.probes.card import decided_table, results_table, shares_table
 
     manifest = outcome.bundle.manifest

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -26,16 +26,13 @@ class About(Protocol):
     def question(self) -> Question: ...
 
 
-R = TypeVar("R", bound=About)
-
-
 @dataclass(frozen=True)
 class Captured:
     question: Question
     reply: str
 
 
-class Supplement(Generic[R]):
+class Supplement[R: About]:
     """Shards inside the labels' folder, for what only some commands need."""
 
     def __init__(self, labels: Shards[Record], recipe: dict[str, Any], records: TypeAdapter[list[R]]) -> None:

@@ -24,14 +24,14 @@ class Export:
     pooling: Pooling
 
     @classmethod
-    def parse(cls, text: str) -> "Export":
+    def parse(cls, text: str) -> Export:
         score, _, rest = text.partition("=")
         family, _, site = rest.partition(":")
         try:
             component, pooling = site.split(".") if site else (Component.RESIDUAL, PAPERS[score][0])
             if score in PAPERS and family in FAMILIES:
                 return cls(score, family, Component(component), Pooling(pooling))
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             pass
         parts: dict[str, Iterable[str]] = {
             "SCORE": PAPERS,
@@ -45,13 +45,13 @@ class Export:
     def __str__(self) -> str:
         return f"{self.family}:{self.component}.{self.pooling}"
 
-    def sites(self, engine: "Engine") -> list[Site]:
+    def sites(self, engine: Engine) -> list[Site]:
         single = self.component is Component.HEADS and not FAMILIES[self.family].concatenates
         heads = range(engine.heads) if single else [None]
         return [
             Site(self.component, layer, self.pooling, head) for layer in spaced_layers(engine.layers) for head in heads
         ]
 
-    def apply(self, probes: Probes, training: Table, engine: "Engine") -> Probes:
+    def apply(self, probes: Probes, training: Table, engine: Engine) -> Probes:
         probe = fit_family(self.family, training, self.score, list(map(str, self.sites(engine))), calibrate=True)
         return replace(probes, consistency=probe) if self.score == "consistency" else replace(probes, mirage=probe)

@@ -46,7 +46,7 @@ class Task:
     variants: bool
     files: list[bytes] | InputError = field(default_factory=list)
 
-    def loaded(self) -> "Task":
+    def loaded(self) -> Task:
         return replace(self, files=read_files(self.group.paths))
 
 

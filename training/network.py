@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 HIDDEN, LEARNING_RATE, MAX_EPOCHS, PATIENCE = 512, 0.03, 800, 15
 
 
-def fit_network(known: "Labelled", validation: "Labelled", penalty: float) -> Network:
+def fit_network(known: Labelled, validation: Labelled, penalty: float) -> Network:
     """Full-batch Adam on a class-balanced loss. The epoch with the best balanced validation accuracy is kept."""
     [name], (x, mean, scale) = known.features, standardise(known.features)
     inputs, y = torch.tensor(x).float(), torch.tensor(known.y).float()

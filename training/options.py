@@ -36,7 +36,7 @@ def add_data_options(parser: argparse.ArgumentParser, mirage_only: bool = False)
     add_spread_options(parser)
 
 
-def remember_data(settings: "Settings", arguments: argparse.Namespace) -> None:
+def remember_data(settings: Settings, arguments: argparse.Namespace) -> None:
     """For a report without arguments."""
     from groundglass.files import write_atomically
 
@@ -52,13 +52,13 @@ def remember_data(settings: "Settings", arguments: argparse.Namespace) -> None:
     write_atomically(settings.data_dir / _LAST_BUILD, json.dumps(options).encode(), private=True)
 
 
-def recall_data(settings: "Settings", arguments: argparse.Namespace) -> None:
+def recall_data(settings: Settings, arguments: argparse.Namespace) -> None:
     path = settings.data_dir / _LAST_BUILD
     if path.exists() and (options := json.loads(path.read_bytes())).pop("model") == settings.model:
         vars(arguments).update({name: getattr(arguments, name) or value for name, value in options.items()})
 
 
-def report_skipped(dataset: "Dataset") -> None:
+def report_skipped(dataset: Dataset) -> None:
     """Print the rows that were skipped since the last report."""
     report_unusable(dataset.skipped, len(dataset.skipped))
     dataset.skipped.clear()

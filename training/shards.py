@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import fsspec
 import numpy as np
@@ -25,7 +25,6 @@ from groundglass.probes.target import Target
 from groundglass.prompts import Question
 
 LABEL_FORMAT = 1
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Drawn:
 Record = Observation | Drawn
 
 
-class Shards(Generic[R]):
+class Shards[R]:
     def __init__(self, root: Location, recipe: dict[str, Any], records: TypeAdapter[list[R]]) -> None:
         self.recipe, self._records = recipe, records
         text = json.dumps(recipe, indent=2, sort_keys=True).encode()

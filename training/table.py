@@ -51,7 +51,7 @@ class Table:
     texts: NDArray[np.object_]
 
     @classmethod
-    def of(cls, entries: Iterable[Entry]) -> "Table":
+    def of(cls, entries: Iterable[Entry]) -> Table:
         rows = list(entries)
         labels = dict.fromkeys([*_ALWAYS, *(name for row in rows for name in row.labels)])
         features = rows[0].features if rows else {}
@@ -66,7 +66,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, rows: Rows | NDArray[np.intp]) -> "Table":
+    def __getitem__(self, rows: Rows | NDArray[np.intp]) -> Table:
         return Table(
             {name: matrix[rows] for name, matrix in self.features.items()},
             {name: column[rows] for name, column in self.labels.items()},
@@ -75,7 +75,7 @@ class Table:
             self.texts[rows],
         )
 
-    def with_features(self, names: Sequence[str]) -> "Table":
+    def with_features(self, names: Sequence[str]) -> Table:
         return replace(self, features={name: self.features[name] for name in names})
 
     def entries(self, feature_names: Sequence[str]) -> Iterator[Entry]:
@@ -98,10 +98,10 @@ class Table:
     def from_chat(self) -> Rows:
         return self.where("is_free") | self.where("has_system")
 
-    def labelled(self, label: str) -> "Table":
+    def labelled(self, label: str) -> Table:
         return self[self.has(label)]
 
-    def one_row_per_image(self) -> "Table":
+    def one_row_per_image(self) -> Table:
         """For an image's own states, which no question changes. A drawn image counts apart from the real one."""
         drawn = np.where(np.isin(self.sources, (CONTENT_FREE, SPARSE)), self.sources, "")
         return self[np.unique(np.c_[self.images, drawn], axis=0, return_index=True)[1]]
@@ -113,7 +113,7 @@ class Table:
     def _folds(self) -> NDArray[np.intp]:
         return np.array([fold_of(image) for image in self.images], int)
 
-    def split(self) -> tuple["Table", "Table"]:
+    def split(self) -> tuple[Table, Table]:
         """Training rows, and held-out rows."""
         return self[~self.in_fold(0)], self[self.in_fold(0)]
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from groundglass.batch.spread import R, T
+from groundglass.batch.spread import Task
 from groundglass.errors import SetupError
 
 _Row = dict[str, Any]
 
 
-def run_on_ray(
+def run_on_ray[T: Task, R](
     tasks: Iterable[T], make_work: Callable[[], Callable[[T], R]], workers: int, on_gpu: bool
 ) -> Iterator[R]:
     if not (rows := [{"task": pickle.dumps(task)} for task in tasks]):

@@ -37,7 +37,7 @@ class Result(BaseModel):
     error: str | None = None
 
     @classmethod
-    def of(cls, number: int, row: Row | Unusable, outcome: Prediction | str) -> "Result":
+    def of(cls, number: int, row: Row | Unusable, outcome: Prediction | str) -> Result:
         origin = row.origin
         fields: dict[str, object] = {"row": number, "place": origin.place, "id": origin.id and clean(origin.id)}
         if isinstance(row, Row):

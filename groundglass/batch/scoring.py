@@ -37,7 +37,7 @@ class Part:
     key: str = ""
     files: dict[tuple[Location, ...], list[bytes] | InputError] | None = None
 
-    def loaded(self) -> "Part":
+    def loaded(self) -> Part:
         if self.files is not None:
             return self
         images = dict.fromkeys(row.images for _, row in self.rows if isinstance(row, Row))
@@ -66,7 +66,7 @@ class Scoring:
         for keys in self._windows:
             yield sorted((result for key in keys for result in self._read(key)), key=lambda result: result.row)
 
-    def _missing(self, rows: Iterable[Row | Unusable], spread: Spread, progress: "tqdm[NoReturn]") -> Iterator[Part]:
+    def _missing(self, rows: Iterable[Row | Unusable], spread: Spread, progress: tqdm[NoReturn]) -> Iterator[Part]:
         numbered = enumerate(rows, start=1)
         while window := list(islice(numbered, _WINDOW)):
             self._windows.append(keys := [])
@@ -127,7 +127,7 @@ def score_part(monitor: Monitor, decoding: Decoding, verify: Verify, part: Part)
 
 def _worker(
     settings: Settings, bundle: Bundle | None, decoding: Decoding, verify: Verify
-) -> "partial[tuple[str, list[Result]]]":
+) -> partial[tuple[str, list[Result]]]:
     return partial(score_part, Monitor(settings, bundle), decoding, verify)
 
 

@@ -4,17 +4,14 @@ import argparse
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, Self
 
 if TYPE_CHECKING:
     from groundglass.engine.engine import Engine
 
-T = TypeVar("T", bound="Task")
-R = TypeVar("R")
-
 
 class Task(Protocol):
-    def loaded(self: T) -> T:
+    def loaded(self) -> Self:
         """With its images' bytes, so that a worker needs no access to the storage."""
 
 
@@ -28,12 +25,12 @@ class Spread:
         """By a hash, so that jobs agree however far each has got."""
         return self.shard is None or int(key, 16) // 1000 % self.shard[1] == self.shard[0]
 
-    def run(
+    def run[T: Task, R](
         self,
         tasks: Iterable[T],
         work: Callable[[T], R],
         make_work: Callable[[], Callable[[T], R]],
-        engine: "Engine",
+        engine: Engine,
         threads: int = 1,
     ) -> Iterator[R]:
         """In any order. Each Ray worker calls `make_work` once, to get its own `work`."""

@@ -67,7 +67,7 @@ class Source:
     images: Location | None = None
 
     @classmethod
-    def parse(cls, given: str | Path, images: str | None = None) -> "Source":
+    def parse(cls, given: str | Path, images: str | None = None) -> Source:
         """A file, or `NAME[:SPLIT][=FILE or REPOSITORY]`."""
         folder, named = locate(images) if images else None, _NAMED.fullmatch(str(given))
         if isinstance(folder, Path) and not folder.is_dir():

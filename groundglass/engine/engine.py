@@ -13,7 +13,7 @@ from PIL import Image
 from groundglass.conversation import Conversation, Decoding, Turn
 from groundglass.engine.hardware import choose_budget
 from groundglass.engine.loading import load_family
-from groundglass.engine.request import Generation, Request, Scene, T, View, Work
+from groundglass.engine.request import Generation, Request, Scene, View, Work
 from groundglass.engine.runner import Runner
 from groundglass.engine.scheduler import Scheduler
 from groundglass.engine.sequence import Sequence
@@ -136,14 +136,14 @@ class Engine:
             for future in futures:
                 future.cancel()
 
-    def run(self, work: Work[T]) -> T:
+    def run[T](self, work: Work[T]) -> T:
         step = _advance(work, None).result()
         while not isinstance(step, StopIteration):
             step = _advance(work, self.generate(step)).result()
         result: T = step.value
         return result
 
-    async def run_async(self, work: Work[T], background: bool = False) -> T:
+    async def run_async[T](self, work: Work[T], background: bool = False) -> T:
         """Cancelling it stops the model's work."""
         step = await asyncio.wrap_future(_advance(work, None))
         while not isinstance(step, StopIteration):
@@ -212,7 +212,7 @@ class Engine:
         )
 
 
-def _advance(work: Work[T], generations: list[Generation] | None) -> Future[list[Request] | StopIteration]:
+def _advance[T](work: Work[T], generations: list[Generation] | None) -> Future[list[Request] | StopIteration]:
     """On a thread that ends with it: an OpenMP pool that it left behind would slow every later step by a fifth."""
 
     def resume() -> list[Request] | StopIteration:

@@ -38,27 +38,25 @@ class Encoded:
     deepstack: list[Tensor] = field(default_factory=list)
 
     @classmethod
-    def join(cls, images: list["Encoded"]) -> "Encoded":
+    def join(cls, images: list[Encoded]) -> Encoded:
         grids = [image.grid for image in images if image.grid is not None]
         deepstack = list(map(torch.cat, zip(*(image.deepstack for image in images), strict=True)))
         return cls(torch.cat([image.embeddings for image in images]), torch.cat(grids) if grids else None, deepstack)
 
 
 class Tower(nn.Module):
-    """The path from one square tile to its image tokens, for a compiler to trace."""
+    """The path from one square tile to its image tokens, for a compiler to export."""
 
     def __init__(self, vision_model: Any, connector: nn.Module) -> None:
         super().__init__()
         self.vision_model, self.connector = vision_model, connector
-        # Tracing reads every property, and without this the one for the loss logs a warning.
-        vision_model.loss_function = None
         config = vision_model.config
         self.description: str = config.to_json_string()
         self.tile_shape: tuple[int, ...] = (config.num_channels, config.image_size, config.image_size)
         self.patches: int = (config.image_size // config.patch_size) ** 2
 
     def forward(self, tile: Tensor) -> Tensor:
-        # The parts one by one, because a trace of the whole would carry an attention mask that hides nothing.
+        # The parts one by one, because the whole would carry an attention mask that hides nothing.
         vision, side = self.vision_model, math.isqrt(self.patches)
         patches = vision.embeddings(tile, torch.ones(1, side, side, dtype=torch.bool))
         tokens: Tensor = self.connector(vision.post_layernorm(vision.encoder(patches).last_hidden_state))
@@ -115,14 +113,14 @@ class Family(ABC):
 
 class Idefics3(Family):
     pixel_settings = ("size", "max_image_size")
-    _compiled: "CompiledTower | None" = None
+    _compiled: CompiledTower | None = None
 
     def __init__(self, model: Any, processor: Any, tiling: bool) -> None:
         super().__init__(model, processor, tiling)
         # The patch embeddings come out transposed, and every layer norm would pay to undo that.
         model.model.vision_model.embeddings.register_forward_hook(lambda _, __, patches: patches.contiguous())
 
-    def compile_tower(self, compiler: Callable[[Tower], "CompiledTower"]) -> None:
+    def compile_tower(self, compiler: Callable[[Tower], CompiledTower]) -> None:
         """Hand the vision tower over, and drop its weights."""
         parts = self.model.model
         self._compiled = compiler(Tower(parts.vision_model, parts.connector))

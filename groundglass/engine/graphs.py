@@ -1,22 +1,18 @@
 """CUDA graphs: a decoding step is recorded once for each size, then replayed without Python or kernel launches."""
 
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-In = TypeVar("In")
-Out = TypeVar("Out")
 
-
-def to_device(inputs: In, device: torch.device) -> In:
+def to_device[In](inputs: In, device: torch.device) -> In:
     moved: In = tree_map_only(Tensor, lambda tensor: tensor.to(device), inputs)
     return moved
 
 
-class Graphs(Generic[In, Out]):
+class Graphs[In, Out]:
     """An output is valid until the next call, because all graphs share their memory."""
 
     def __init__(self, device: torch.device) -> None:

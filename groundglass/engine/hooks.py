@@ -64,7 +64,7 @@ class Pool:
         self._widths = [part.shape[1] for part in sums]
         self._sums = self._sums + torch.cat(sums, dim=1)
 
-    def start_from(self, prefix: "Pool") -> None:
+    def start_from(self, prefix: Pool) -> None:
         self._counts, self._widths, self._sums = prefix._counts.copy(), prefix._widths, prefix._sums
 
     def read(self, heads: int) -> dict[Site, NDArray[np.float32]]:
@@ -74,7 +74,8 @@ class Pool:
         sums, means, pooled = self._sums.cpu().numpy(), {}, {}
         for pooling in {site.pooling for site in self.sites}:
             roles = list(POOLED_ROLES[pooling])
-            means[pooling] = sums[roles].sum(axis=0) / np.float32(max(1, sum(self._counts[role] for role in roles)))
+            count = max(1, sum(self._counts[role] for role in roles))
+            means[pooling] = np.asarray(sums[roles].sum(axis=0) / count, np.float32)
         columns = dict(zip(self.taps, starmap(slice, pairwise(accumulate(self._widths, initial=0))), strict=True))
         for site in self.sites:
             mean = means[site.pooling][columns[site.component, site.layer]]

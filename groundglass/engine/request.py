@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,7 +39,7 @@ class View:
     prefix: Prefix | None = None
 
     @property
-    def views(self) -> list["View"]:
+    def views(self) -> list[View]:
         return [self]
 
 
@@ -102,6 +102,5 @@ class Generation:
         return [choice.token for choice in self.choices]
 
 
-T = TypeVar("T")
 # Work in several rounds: it yields requests and is sent their generations, so the same code runs blocking or async.
-Work = Generator[list[Request], list[Generation], T]
+type Work[T] = Generator[list[Request], list[Generation], T]

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 
 class Job(Protocol):
@@ -16,9 +16,6 @@ class Job(Protocol):
     def cancelled(self) -> bool: ...
 
 
-J = TypeVar("J", bound=Job)
-
-
 @dataclass(frozen=True)
 class Budget:
     sequences: int = 64
@@ -27,7 +24,7 @@ class Budget:
     cache_tokens: int = 12_288
 
 
-class Scheduler(Generic[J]):
+class Scheduler[J: Job]:
     """Background jobs run only while no other job needs a step, and resume where they were paused."""
 
     def __init__(self, budget: Budget) -> None:
@@ -50,7 +47,7 @@ class Scheduler(Generic[J]):
         (self._foreground if job in self._foreground.running else self._background).running.remove(job)
 
 
-class _Lane(Generic[J]):
+class _Lane[J: Job]:
     """First come, first served. Jobs join and leave the running batch between any two steps."""
 
     def __init__(self, budget: Budget) -> None:

@@ -40,6 +40,6 @@ class Site:
         return name if self.head is None else f"{name}.{self.head}"
 
     @classmethod
-    def parse(cls, name: str) -> "Site":
+    def parse(cls, name: str) -> Site:
         component, layer, pooling, *head = name.split(".")
         return cls(Component(component), int(layer), Pooling(pooling), *map(int, head))

@@ -59,7 +59,7 @@ class KeyValues:
 class Slots:
     """The slots of one run of tokens, which may continue a shared one. They are freed with this object."""
 
-    def __init__(self, store: KeyValues, after: "Slots | None" = None) -> None:
+    def __init__(self, store: KeyValues, after: Slots | None = None) -> None:
         self._store = store
         # Holding it keeps its slots from being reused.
         self._after = after

@@ -52,7 +52,7 @@ def _apply_profile(image: Image.Image, profile: bytes, is_grey: bool) -> Image.I
             return image
         mode = "L" if is_grey else "CMYK" if image.mode == "CMYK" else "RGB"
         return ImageCms.profileToProfile(image.convert(mode), source, _SRGB, outputMode="RGB") or image
-    except (OSError, ImageCms.PyCMSError):
+    except OSError, ImageCms.PyCMSError:
         # Viewers ignore a damaged or ill-fitting profile too.
         return image
 

@@ -64,7 +64,7 @@ def decode_image(source: ImageSource) -> Picture:
         raise InputError(f"The image must be a path, bytes or a Pillow image, not {type(source).__name__}.")
     try:
         return _from_bytes(source) if isinstance(source, bytes) else _from_pillow(source)
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Image.DecompressionBombError:
         raise TooLargeError(TOO_MANY_PIXELS) from None

@@ -20,7 +20,7 @@ def draw(kind: str, rng: Generator) -> Image.Image:
 
 
 def _sparse(kind: str, rng: Generator) -> Image.Image:
-    image = _content_free(rng.choice(["white", "white", "black", "colour", "gradient"]), rng)
+    image = _content_free(str(rng.choice(["white", "white", "black", "colour", "gradient"])), rng)
     pen, side = ImageDraw.Draw(image), min(image.size)
     for _ in range(rng.integers(1, 4)):
         x, y = (rng.uniform(0.15, 0.7, 2) * image.size).tolist()

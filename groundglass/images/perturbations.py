@@ -46,7 +46,7 @@ class Original:
     strengths: Strengths
 
     @classmethod
-    def of(cls, picture: Picture, strengths: Strengths, seen_size: tuple[int, int] = (0, 0)) -> "Original":
+    def of(cls, picture: Picture, strengths: Strengths, seen_size: tuple[int, int] = (0, 0)) -> Original:
         # Never smaller than the model sees it, or lost detail would count as inconsistency.
         scale = min(1, max(strengths.max_side, *seen_size) / max(picture.pixels.size))
         # Not `thumbnail`, which can round a thin strip down to no pixels.

@@ -72,7 +72,7 @@ class Manifest(_Versioned):
     test_vectors: dict[str, list[float]]
 
     @classmethod
-    def read(cls, folder: Path) -> "Manifest":
+    def read(cls, folder: Path) -> Manifest:
         try:
             text = (folder / MANIFEST_FILE).read_bytes()
             if (found := _Versioned.model_validate_json(text).format_version) > BUNDLE_FORMAT:
@@ -94,12 +94,12 @@ class Bundle:
     def create(
         cls,
         probes: Probes,
-        test_inputs: "Features",
+        test_inputs: Features,
         target: Target,
         provenance: Provenance,
         metrics: Metrics,
         reference: bytes | None = None,
-    ) -> "Bundle":
+    ) -> Bundle:
         # Only dicts and arrays, so that no upgrade of ours or of scikit-learn can change what loads.
         file = BytesIO()
         joblib.dump({"probes": asdict(probes), "test_inputs": test_inputs}, file)
@@ -121,7 +121,7 @@ class Bundle:
         return cls(manifest, probes, file.getvalue(), reference)
 
     @classmethod
-    def load(cls, folder: Path) -> "Bundle":
+    def load(cls, folder: Path) -> Bundle:
         manifest = Manifest.read(folder)
         # Checked before loading, because loading runs whatever the file says.
         arrays = _checked(folder, ARRAYS_FILE, manifest.sha256)

@@ -93,7 +93,7 @@ def decided_table(metrics: Metrics) -> list[list[str]]:
     return rows
 
 
-def model_card(manifest: "Manifest") -> str:
+def model_card(manifest: Manifest) -> str:
     metrics, provenance = manifest.metrics, manifest.provenance
     data = [
         [each.file, *map(str, (each.questions, each.chat_questions, each.mirage_only, each.images))]

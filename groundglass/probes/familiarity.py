@@ -24,7 +24,7 @@ class Subspace:
     directions: NDArray[np.float32]
     limit: float
 
-    def distance(self, features: "Features") -> NDArray[np.float64]:
+    def distance(self, features: Features) -> NDArray[np.float64]:
         standardised = (features[self.feature] - self.mean) * self.scale
         off = standardised - standardised @ self.directions.T @ self.directions
         return np.asarray(np.square(off, dtype=np.float64).mean(axis=-1))
@@ -41,7 +41,7 @@ class Familiarity:
     def feature_names(self) -> list[str]:
         return [self.image.feature, self.question.feature, REPLY_LENGTH, HAS_SYSTEM]
 
-    def departures(self, features: "Features") -> dict[Reason, NDArray[np.bool_]]:
+    def departures(self, features: Features) -> dict[Reason, NDArray[np.bool_]]:
         return {
             "unfamiliar_image": self.image.distance(features) > self.image.limit,
             "unfamiliar_question": self.question.distance(features) > self.question.limit,

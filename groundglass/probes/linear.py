@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 class LinearProbe:
     """Scaling, ensembling and calibration are all folded into the weights."""
 
-    weights: "Features"
+    weights: Features
     bias: float
 
     @property
     def feature_names(self) -> list[str]:
         return list(self.weights)
 
-    def logit(self, features: "Features") -> NDArray[np.float64]:
+    def logit(self, features: Features) -> NDArray[np.float64]:
         joined = np.concatenate([features[name] for name in self.weights], axis=-1)
         # Not `@`, which BLAS may spread over threads that compete with the engine's.
         return np.asarray(self.bias + (joined * self._joined).sum(axis=-1))

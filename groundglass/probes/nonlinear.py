@@ -25,7 +25,7 @@ class Network:
     def feature_names(self) -> list[str]:
         return [self.feature]
 
-    def logit(self, features: "Features") -> NDArray[np.float64]:
+    def logit(self, features: Features) -> NDArray[np.float64]:
         hidden = features[self.feature].astype(np.float64) @ self.first + self.first_bias
         return np.asarray((hidden * ndtr(hidden)) @ self.second + self.bias)
 
@@ -47,7 +47,7 @@ class Trees:
     def feature_names(self) -> list[str]:
         return [self.feature]
 
-    def logit(self, features: "Features") -> NDArray[np.float64]:
+    def logit(self, features: Features) -> NDArray[np.float64]:
         x = features[self.feature]
         nodes = np.broadcast_to(self.roots, (*x.shape[:-1], len(self.roots)))
         while (self.left[nodes] != nodes).any():

@@ -26,7 +26,7 @@ class Calibration:
     # How many of the first rows a refresh took over from its parent, having too few of its own.
     inherited: int = 0
 
-    def followed_by(self, later: "Calibration") -> "Calibration":
+    def followed_by(self, later: Calibration) -> Calibration:
         return Calibration(
             np.r_[self.images, later.images + self.images.max() + 1],
             np.r_[self.consistent, later.consistent],

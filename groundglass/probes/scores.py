@@ -45,7 +45,7 @@ class Probes:
     calibration: Calibration | None = None
 
     @classmethod
-    def from_plain(cls, stored: dict[str, Any]) -> "Probes":
+    def from_plain(cls, stored: dict[str, Any]) -> Probes:
         """The inverse of `dataclasses.asdict`."""
         known, verifier, calibration = stored["familiarity"], stored.get("verifier"), stored.get("calibration")
         return cls(
@@ -62,16 +62,16 @@ class Probes:
         parts = (self.consistency, self.mirage, self.content_free, self.familiarity)
         return sorted({name for part in parts for name in part.feature_names})
 
-    def score(self, features: "Features") -> Scores:
+    def score(self, features: Features) -> Scores:
         return self._scores(features, expit(self.content_free.logit(features)))
 
-    def read(self, features: "Features") -> Reading:
+    def read(self, features: Features) -> Reading:
         content_free = expit(self.content_free.logit(features))
         departures = [reason for reason, holds in self.familiarity.departures(features).items() if holds]
         consistency, mirage = self._scores(features, content_free)
         return Reading(float(consistency), float(mirage), float(content_free), departures)
 
-    def _scores(self, features: "Features", content_free: NDArray[np.float64]) -> Scores:
+    def _scores(self, features: Features, content_free: NDArray[np.float64]) -> Scores:
         mirage = mirage_score(content_free, expit(self.mirage.logit(features)))
         return Scores(expit(self.consistency.logit(features)), mirage)
 

@@ -21,7 +21,7 @@ class Target(BaseModel, frozen=True):
     prompts: dict[str, str]
 
     @classmethod
-    def of(cls, engine: "Engine") -> "Target":
+    def of(cls, engine: Engine) -> Target:
         show = engine.template.show
         return cls(
             model=engine.checkpoint.name,
@@ -44,7 +44,7 @@ class Target(BaseModel, frozen=True):
     def key(self) -> str:
         return hashlib.sha256(json.dumps(self.essentials, sort_keys=True).encode()).hexdigest()[:16]
 
-    def differences(self, running: "Target") -> list[str]:
+    def differences(self, running: Target) -> list[str]:
         """In words; none if a probe trained for this target may score `running`."""
         if self.weights_sha256 != running.weights_sha256:
             return [

@@ -39,7 +39,7 @@ def _url(settings: Settings) -> URL:
     problem = SetupError("GROUNDGLASS_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE.")
     try:
         url = make_url(settings.database_url.get_secret_value().strip())
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         raise problem from None
     if url.get_backend_name() in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")

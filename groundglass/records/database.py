@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from uuid import UUID
+from uuid import UUID, uuid7
 
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, Engine, delete, desc, exc, func, insert, select, tuple_, update
 
 from groundglass.errors import UnavailableError
-from groundglass.identifiers import least_id_at, new_id
+from groundglass.identifiers import least_id_at
 from groundglass.prediction import Decision, is_low_consistency, is_mirage
 from groundglass.records.record import Deletion, Entry, Feedback, Record
 from groundglass.records.tables import FILTERS, INDEXES, audits, deletions, images, predictions
@@ -118,7 +118,7 @@ class Database:
     def delete(self, deletion: Deletion) -> None:
         with self.transaction() as connection:
             connection.execute(delete(predictions).where(predictions.c.id == deletion.record_id))
-            connection.execute(insert(deletions), deletion.model_dump() | {"id": new_id()})
+            connection.execute(insert(deletions), deletion.model_dump() | {"id": uuid7()})
         self._scrub()
 
     def deletions_since(self, moment: datetime) -> dict[UUID, Deletion]:

@@ -104,8 +104,8 @@ class Caller(BaseModel, frozen=True):
 
 def make_record(
     caller: Caller,
-    prepared: "Prepared",
-    prediction: "Prediction",
+    prepared: Prepared,
+    prediction: Prediction,
     cached: bool,
     keep: Literal["scores", "text", "images"],
 ) -> Record:

@@ -7,19 +7,18 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from groundglass.errors import UnavailableError
 from groundglass.records.connection import open_database
 from groundglass.records.database import Database, Filters
 from groundglass.records.record import Deletion, Entry, Record
-from groundglass.records.spool import M, Spool, spool_full
+from groundglass.records.spool import Spool, spool_full
 from groundglass.settings import Settings
 
-T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 _WRITE_SECONDS, _READ_SECONDS = 2, 10
@@ -102,13 +101,13 @@ class Recorder:
         wait(self._calls.copy(), _WRITE_SECONDS)
         self.database.engine.dispose()
 
-    async def _empty(self, spool: Spool[M], apply: Callable[[M], None]) -> None:
+    async def _empty[M: BaseModel](self, spool: Spool[M], apply: Callable[[M], None]) -> None:
         for record_id in spool.ids():
             if record_id not in self._damaged:
                 await self._write(partial(self._move, spool, record_id, apply))
                 self._mark_up()
 
-    def _move(self, spool: Spool[M], record_id: UUID, apply: Callable[[M], None]) -> None:
+    def _move[M: BaseModel](self, spool: Spool[M], record_id: UUID, apply: Callable[[M], None]) -> None:
         try:
             if item := spool.get(record_id):
                 apply(item)
@@ -128,13 +127,13 @@ class Recorder:
             logger.error("%s Records go to the spool.", error)
         self.database_up = False
 
-    async def _write(self, call: Callable[[], T]) -> T:
+    async def _write[T](self, call: Callable[[], T]) -> T:
         return await self._within(_WRITE_SECONDS, self._writers, call)
 
-    async def read(self, call: Callable[[], T]) -> T:
+    async def read[T](self, call: Callable[[], T]) -> T:
         return await self._within(_READ_SECONDS, self._readers, call)
 
-    async def _within(self, seconds: float, threads: ThreadPoolExecutor, call: Callable[[], T]) -> T:
+    async def _within[T](self, seconds: float, threads: ThreadPoolExecutor, call: Callable[[], T]) -> T:
         self._calls.add(running := threads.submit(call))
         running.add_done_callback(self._calls.discard)
         with suppress(TimeoutError):

@@ -4,7 +4,6 @@ import math
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Generic, TypeVar
 from uuid import UUID
 
 from pydantic import BaseModel
@@ -12,10 +11,8 @@ from pydantic import BaseModel
 from groundglass.errors import UnavailableError
 from groundglass.files import write_atomically
 
-M = TypeVar("M", bound=BaseModel)
 
-
-class Spool(Generic[M]):
+class Spool[M: BaseModel]:
     def __init__(self, folder: Path, model: type[M], max_bytes: float = math.inf) -> None:
         for private in (folder.parent, folder):
             private.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -53,7 +53,7 @@ async def rollback(request: Request, service: Running) -> Bundles:
     return await _bundles(monitor)
 
 
-async def _bundles(monitor: "Monitor") -> Bundles:
+async def _bundles(monitor: Monitor) -> Bundles:
     versions = await asyncio.to_thread(monitor.store.folders)
     usable = await asyncio.to_thread(monitor.store.versions_for, monitor.target)
     return Bundles(serving=monitor.probe_version, versions=list(versions), for_this_model=usable)

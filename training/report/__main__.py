@@ -93,7 +93,7 @@ def _run(arguments: argparse.Namespace) -> None:
     print(*summary, f"Wrote {arguments.output}.", sep="\n")
 
 
-def _papers(arguments: argparse.Namespace, engine: "Engine") -> dict[str, list["Section"]]:
+def _papers(arguments: argparse.Namespace, engine: Engine) -> dict[str, list[Section]]:
     from groundglass.data.groups import read_dataset
     from training.labelling import Extent, keep_labelled, make_labeller
     from training.pipeline import label

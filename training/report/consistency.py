@@ -110,7 +110,8 @@ def thresholds(data: ConsistencyData) -> Section:
                 labels[own & fold] = pairwise[own & fold] >= rule(pairwise[own & ~fold])
         logits = {each: Crossed(partial(fit, rule), table, LABEL, own).logits for each, own in data.sets.items()}
         measured[name] = data.aurocs(data.within_sets(logits), labels)
-    change = np.max([np.abs(measured[name][MEAN] - measured["strict"][MEAN]) for name in rules], axis=0)
+    changes = np.array([measured[name][MEAN] - measured["strict"][MEAN] for name in rules], float)
+    change = np.abs(changes).max(axis=0)
     return Section(
         "Strict, median and optimal thresholds",
         "The label is a pairwise score of 1, or of at least a threshold that comes from the training images alone.",

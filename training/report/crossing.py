@@ -30,7 +30,7 @@ class Crossed:
         self.logits = self.score(table)
 
     @classmethod
-    def probe(cls, family: str, sites: Sequence[str], table: Table, label: str, rows: Rows | bool = True) -> "Crossed":
+    def probe(cls, family: str, sites: Sequence[str], table: Table, label: str, rows: Rows | bool = True) -> Crossed:
         def fit(training: Table) -> Scorer:
             probe = fit_family(family, training, label, sites)
             return lambda test: probe.logit(test.features)

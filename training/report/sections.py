@@ -24,7 +24,7 @@ class Grid:
     published: bool = False
 
     @classmethod
-    def of(cls, caption: str, measured: Mapping[str, Mapping[str, Column]], form: str = ".3f") -> "Grid":
+    def of(cls, caption: str, measured: Mapping[str, Mapping[str, Column]], form: str = ".3f") -> Grid:
         """From measures of `Resamples`, by row and column."""
         columns = list(dict.fromkeys(column for row in measured.values() for column in row))
         rows = {name: [figure(row[each]) if each in row else "" for each in columns] for name, row in measured.items()}
@@ -44,16 +44,16 @@ class Finding(NamedTuple):
     evidence: str
 
     @classmethod
-    def above(cls, claim: str, measure: str, values: Column, bound: float = 0) -> "Finding":
+    def above(cls, claim: str, measure: str, values: Column, bound: float = 0) -> Finding:
         """It holds if the whole interval is above the bound, and fails if all of it is below."""
         return cls._judged(claim, measure, values, bound, "over")
 
     @classmethod
-    def below(cls, claim: str, measure: str, values: Column, bound: float) -> "Finding":
+    def below(cls, claim: str, measure: str, values: Column, bound: float) -> Finding:
         return cls._judged(claim, measure, values, bound, "under")
 
     @classmethod
-    def _judged(cls, claim: str, measure: str, values: Column, bound: float, side: str) -> "Finding":
+    def _judged(cls, claim: str, measure: str, values: Column, bound: float, side: str) -> Finding:
         found = figure(values)
         if not found.interval:
             return cls(claim, UNCLEAR, "Too few answers of one class.")
@@ -67,7 +67,7 @@ class Section:
     title: str
     text: str
     grids: list[Grid] = field(default_factory=list)
-    plot: "Callable[[Canvas], None] | None" = None
+    plot: Callable[[Canvas], None] | None = None
     findings: list[Finding] = field(default_factory=list)
 
     @property

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
@@ -19,8 +18,6 @@ from training.report.mutations import Mutations
 from training.report.rewriting import Rewriter
 from training.report.sections import Section
 from training.shards import Record, Shards
-
-D = TypeVar("D")
 
 _CONSISTENCY = (
     consistency.methods,
@@ -88,7 +85,7 @@ class Study:
         return self.dataset.groups[: self.images]
 
 
-def _run(analyses: Sequence[Callable[[D], Section]], data: D) -> list[Section]:
+def _run[D](analyses: Sequence[Callable[[D], Section]], data: D) -> list[Section]:
     # The matrices are small, and more threads only wait for each other.
     with threadpool_limits(limits=1, user_api="blas"):
         return [analysis(data) for analysis in tqdm(analyses, "Analysing", unit="analysis")]

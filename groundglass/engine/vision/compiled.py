@@ -1,7 +1,6 @@
-"""Traces a vision tower into an OpenVINO graph, keeps that between starts, and runs it tile by tile."""
+"""Exports a vision tower into an OpenVINO graph, keeps that between starts, and runs it tile by tile."""
 
 import hashlib
-import warnings
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -59,10 +58,9 @@ def _store(tower: Tower, quantise: bool, folder: Path) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".", dir=folder.parent) as staging:
         tile = torch.zeros(1, *tower.tile_shape)
-        # Tracing warns of every branch on a shape, and here the shape is fixed.
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            traced = torch.jit.trace(tower.float().eval(), tile, check_trace=False)
-            graph = openvino.convert_model(traced, example_input=tile, input=list(tile.shape))
+        with torch.no_grad():
+            exported = torch.export.export(tower.float().eval(), (tile,))
+            graph = openvino.convert_model(exported, input=list(tile.shape))
         if quantise:
             int8.quantise_linears(graph, tower.patches, has_vnni())
         staged = Path(staging, folder.name)

@@ -57,7 +57,7 @@ def _quantise_weights(
     rotated = (weights.reshape(-1, len(rotation)) @ rotation).reshape(weights.shape)
     largest = np.abs(np.hstack([rotated, rotated[:, :-1:2] + rotated[:, 1::2]])).max(axis=1, keepdims=True)
     steps = np.maximum(largest, _TINY) / 127
-    return np.round(rotated / steps).astype(np.int8), steps
+    return np.round(rotated / steps).astype(np.int8), steps.astype(np.float32)
 
 
 def _scaled(whole: NDArray[np.int8], steps: NDArray[np.float32]) -> Node:
