@@ -191,7 +191,7 @@ def test_unusable_row_is_named_and_the_others_stay(folder, line, cause):
         ("a.csv", "picture,ask\na.png,Q", "utf-8", "no header with the columns"),
         ("a.csv", "image,question,Question\n", "utf-8", "two columns are named `question`"),
         ("a.csv", 'image,question\na.png,"Open\nb.png,Next', "utf-8", 'line 2: a cell starts with "'),
-        ("a.json", '[{"image": "a.png",\n}]', "utf-8", "line 2 is not valid JSON"),
+        ("a.json", '[{"image":\n"a.png",}]', "utf-8", "line 2 is not valid JSON"),
         ("a.json", "3", "utf-8", "holds no list"),
         ("a.xlsx", "image,question", "utf-8", "not an Excel workbook"),
         ("a.parquet", "image,question", "utf-8", "not a Parquet file"),

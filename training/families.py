@@ -85,10 +85,10 @@ def _trees(feature: str, trees: Sequence[tuple[NDArray[Any], ...]], bias: float)
     return Trees(feature, roots, columns, thresholds, left, right, values, bias)
 
 
-_SWEEP = tuple({"C": c, "class_weight": "balanced"} for c in (1e-3, 1e-2, 1e-1, 1))
+_SWEEP = tuple({"alpha": alpha, "class_weight": "balanced"} for alpha in (1000, 100, 10, 1))
 FAMILIES = {
-    # The consistency paper's three, with its settings.
-    "linear": Family(_regression, ({"C": 0.01, "l1_ratio": 1, "solver": "liblinear"},)),
+    # The consistency paper's three, with its settings. Its C is 1 / alpha.
+    "linear": Family(_regression, ({"alpha": 100, "l1_ratio": 1, "solver": "newton-cd"},)),
     "forest": Family(_forest, slow=True),
     "boosting": Family(_boosting, slow=True),
     # The mirage paper's. Its difference probe is `logistic` on other features.
