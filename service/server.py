@@ -2,9 +2,11 @@
 
 import logging
 import math
+import threading
 from concurrent.futures import Future
 
 import uvicorn
+from tqdm import tqdm
 
 import groundglass
 from groundglass.settings import Settings
@@ -19,6 +21,8 @@ logger = logging.getLogger(__name__)
 def serve(settings: Settings, host: str, port: int) -> None:
     """Run until a signal arrives, then finish the requests held. Raises whatever stopped the model from loading."""
     log_as_json()
+    # Even a hidden progress bar would make a semaphore, which is reported as leaked when a signal ends the process.
+    tqdm.set_lock(threading.RLock())
     Access(settings).check_listener(host)
     loading: Future[groundglass.Monitor] = Future()
     config = uvicorn.Config(

@@ -37,11 +37,11 @@ def wait_until(condition, seconds=30):
 
 
 @contextmanager
-def running_service(stdout=subprocess.DEVNULL, variables=(), **settings):
+def running_service(stdout=subprocess.DEVNULL, variables=(), stderr=None, **settings):
     """The client has the service's `process`."""
     port = free_port()
     command = [GROUNDGLASS, "serve", "--port", str(port)]
-    process = subprocess.Popen(command, env=environment(**settings) | dict(variables), stdout=stdout)
+    process = subprocess.Popen(command, env=environment(**settings) | dict(variables), stdout=stdout, stderr=stderr)
     with process, _client(port) as client:
         try:
             while not _ready(client):

@@ -24,8 +24,12 @@ def run(trained, tmp_path_factory):
     with (
         local_site(lambda _, body: exports.append(body) or (200, {}, b"")) as collector,
         (folder / "log").open("w") as log,
+        (folder / "errors").open("w") as errors,
         running_service(
-            log, {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{collector}", "OTEL_BSP_SCHEDULE_DELAY": "50"}, **settings
+            log,
+            {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{collector}", "OTEL_BSP_SCHEDULE_DELAY": "50"},
+            errors,
+            **settings,
         ) as client,
     ):
         answered = post(client, IMAGE, "Is Mrs Secret ill?", key=KEY)
@@ -44,11 +48,13 @@ def run(trained, tmp_path_factory):
             connection.sendall(body)
             drained = connection.recv(12)
         client.process.wait(30)
-    return {"answered": answered, "drained": drained, "log": (folder / "log").read_text(), "exports": exports}
+    written = {name: (folder / name).read_text() for name in ("log", "errors")}
+    return {"answered": answered, "drained": drained, "exports": exports, **written}
 
 
 def test_sigterm_drains(run):
     assert run["drained"] == b"HTTP/1.1 200"
+    assert "Warning" not in run["errors"]
 
 
 def test_log_is_json_with_request_ids_and_no_content(run):

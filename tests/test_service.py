@@ -153,9 +153,11 @@ def test_health_is_answered_while_the_model_loads_and_while_it_runs(trained):
         released.append(release.wait(30))
 
     async def scenario():
-        async with httpx.AsyncClient(
-            transport=httpx.ASGITransport(create_app(trained, loading)), base_url="http://localhost"
-        ) as http:
+        app = create_app(trained, loading)
+        async with (
+            app.router.lifespan_context(app),
+            httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as http,
+        ):
             early = asyncio.create_task(http.post("/predict", json=BODY))
             assert [(await http.get(path)).status_code for path in ("/healthz", "/readyz")] == [200, 503]
             assert counters(await http.get("/metrics")) == [0, 0, 0]
