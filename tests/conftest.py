@@ -17,6 +17,13 @@ settings.load_profile("seeded")
 
 QUESTIONS = ["Is there a dog?", "Is it red?", "Does the picture show 3 circles?", "Any water", "WHY NOT?!"]
 
+# Left to the end, one of these would keep a core busy for minutes while the other has nothing to do.
+LONGEST = {"test_spread", "test_real_model", "test_install", "test_build", "test_alerts", "test_schemathesis"}
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem not in LONGEST)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _isolated_settings(tmp_path_factory):
