@@ -22,8 +22,8 @@ _REPLIES_AT_ONCE = 4
 class Judge:
     """Loads its model on first need: short answers, and sentences that say yes or no, are compared without it."""
 
-    def __init__(self, model: str, device: str = "cpu") -> None:
-        self.name, self._device = model, device
+    def __init__(self, model: str) -> None:
+        self.name = model
         # A tokenizer refuses to be shared by threads.
         self._lock = threading.Lock()
 
@@ -49,7 +49,7 @@ class Judge:
         first, *others = (f"{question.text[-_MAX_QUESTION_CHARACTERS:]} {reply}" for reply in (served, *replies))
         firsts = [first] * len(others)
         pairs = tokenizer(firsts + others, others + firsts, padding=True, truncation=True, return_tensors="pt")
-        verdicts = model(**pairs.to(self._device)).logits.argmax(dim=1).view(2, -1).T.tolist()
+        verdicts = model(**pairs).logits.argmax(dim=1).view(2, -1).T.tolist()
         return [all(model.config.id2label[index].lower() == "entailment" for index in both) for both in verdicts]
 
     @cached_property
@@ -61,4 +61,4 @@ class Judge:
             raise SetupError(f"Cannot load {self.name}, which compares sentences: {error}") from error
         if "entailment" not in {label.lower() for label in model.config.id2label.values()}:
             raise SetupError(f"GROUNDGLASS_JUDGE_MODEL: {self.name} has no label `entailment`.")
-        return tokenizer, model.to(self._device).eval()
+        return tokenizer, model.eval()

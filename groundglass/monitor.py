@@ -69,7 +69,7 @@ class Monitor:
         self.engine = Engine(self.settings)
         self.store, self.target = Store(self.settings.store_dir), Target.of(self.engine)
         self.bundle = bundle or self._serving_bundle()
-        self.judge = Judge(self.settings.judge_model, self.engine.device)
+        self.judge = Judge(self.settings.judge_model)
         self.views = ViewCache(self.engine, self.settings.image_cache_mb * 2**20)
         # Few, because decoding an image at the size limit takes over a gigabyte.
         self.decoders = ThreadPoolExecutor(2, "groundglass-decode")

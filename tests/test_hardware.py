@@ -5,7 +5,6 @@ from groundglass import Settings, SetupError
 from groundglass.engine import hardware
 from groundglass.engine.engine import Engine
 from groundglass.engine.packed_linear import PackedLinear
-from groundglass.engine.scheduler import Budget
 from groundglass.engine.sites import Component, Pooling, Site
 from groundglass.prompts import Question
 from tests.drawing import shapes
@@ -52,13 +51,6 @@ def test_model_spreads_over_gpus_unless_one_is_named(monkeypatch):
         "max_memory": {0: 80, 1: 160},
     }
     assert hardware.choose_placement(torch.device("cuda:1")) == {"device_map": torch.device("cuda:1")}
-
-
-@pytest.mark.parametrize(("free", "tokens"), [(4_000_000, 100_000), (40, Budget().cache_tokens)])
-def test_gpu_admits_what_its_free_memory_holds(monkeypatch, free, tokens):
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free, 2 * free))
-    assert hardware.choose_budget(torch.device("cuda"), bytes_per_token=10).cache_tokens == tokens
-    assert hardware.choose_budget(CPU, bytes_per_token=10) == Budget()
 
 
 def test_dispatched_model_answers_alike(monkeypatch, tmp_path, random_model, engine):

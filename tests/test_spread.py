@@ -16,7 +16,7 @@ from groundglass.engine.engine import Engine
 from groundglass.labels import Observation
 from service.cli import main
 from tests.serving import GROUNDGLASS, environment, wait_until
-from training.labelling import IMAGES_AT_ONCE, Extent, make_labeller
+from training.labelling import Extent, make_labeller
 from training.pipeline import label
 from training.shards import label_shards
 
@@ -44,13 +44,6 @@ def test_shares_on_fsspec_storage_add_up_to_the_whole(trained, questions_file):
         label(read_dataset([questions_file], 50), Engine(settings), None, Extent.BOTH, Spread(shard=(share, 3)))
         counts.append(len(stored(settings, questions_file, 50)))
     assert 0 < counts[0] < counts[1] < counts[2]
-    assert_same_labels(stored(settings, questions_file, 50), stored(trained, questions_file, 50))
-
-
-def test_images_labelled_at_once_get_the_labels_that_they_get_alone(monkeypatch, trained, questions_file, tmp_path):
-    monkeypatch.setitem(IMAGES_AT_ONCE, "cpu", 4)
-    settings = Settings(model=trained.model, data_dir=tmp_path)
-    label(read_dataset([questions_file], 50), Engine(settings), None, Extent.BOTH, None)
     assert_same_labels(stored(settings, questions_file, 50), stored(trained, questions_file, 50))
 
 

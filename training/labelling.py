@@ -1,4 +1,4 @@
-"""The labelling job: image by image, and only what no earlier run finished."""
+"""The labelling job: one image at a time, and only what no earlier run finished."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -23,9 +23,6 @@ from groundglass.prompts import Question
 from groundglass.settings import Settings
 from training.archive import Archive
 from training.shards import Drawn, Record, Shards, stored_observations
-
-# A GPU waits while an image's variants are made, and takes many answers' next tokens in the time of one.
-IMAGES_AT_ONCE = {"cuda": 4}
 
 
 class Extent(Enum):
@@ -57,7 +54,7 @@ class Shard(NamedTuple):
 
 
 def make_labeller(engine: Engine) -> Labeller:
-    return Labeller(engine, stored_sites(engine.layers), Strengths(), Judge(engine.settings.judge_model, engine.device))
+    return Labeller(engine, stored_sites(engine.layers), Strengths(), Judge(engine.settings.judge_model))
 
 
 def keep_labelled(
@@ -82,9 +79,7 @@ def label_dataset(
     spread, engine = spread or Spread(), labeller.engine
     groups = [group for group in dataset.groups if spread.takes(group.key)]
     tasks = [task for group in groups if (task := _task(group, shards, archive, variants))]
-    threads = IMAGES_AT_ONCE.get(engine.device, 1)
-    elsewhere = partial(_worker, engine.resolved_settings)
-    made = spread.run(tasks, partial(label_image, labeller), elsewhere, engine, threads)
+    made = spread.run(tasks, partial(label_image, labeller), partial(_worker, engine.resolved_settings), engine)
     done = len(groups) - len(tasks)
     for key, rows, skipped in tqdm(made, "Labelling", total=len(groups), initial=done, unit="image", smoothing=0.05):
         dataset.skipped += skipped

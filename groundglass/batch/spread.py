@@ -31,15 +31,10 @@ class Spread:
         work: Callable[[T], R],
         make_work: Callable[[], Callable[[T], R]],
         engine: Engine,
-        threads: int = 1,
     ) -> Iterator[R]:
         """In any order. Each Ray worker calls `make_work` once, to get its own `work`."""
         if not self.ray_workers:
-            from joblib import Parallel, delayed
-
-            here = Parallel(threads, backend="threading", batch_size=1, return_as="generator_unordered")
-            made: Iterator[R] = here(delayed(work)(task.loaded()) for task in tasks)
-            return made
+            return (work(task.loaded()) for task in tasks)
         from groundglass.batch.on_ray import run_on_ray
 
         return run_on_ray(tasks, make_work, self.ray_workers, on_gpu=engine.device == "cuda")

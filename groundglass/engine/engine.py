@@ -11,11 +11,10 @@ from dataclasses import replace
 from PIL import Image
 
 from groundglass.conversation import Conversation, Decoding, Turn
-from groundglass.engine.hardware import choose_budget
 from groundglass.engine.loading import load_family
 from groundglass.engine.request import Generation, Request, Scene, View, Work
 from groundglass.engine.runner import Runner
-from groundglass.engine.scheduler import Scheduler
+from groundglass.engine.scheduler import Budget, Scheduler
 from groundglass.engine.sequence import Sequence
 from groundglass.engine.sites import Site
 from groundglass.engine.template import Template
@@ -36,8 +35,7 @@ class Engine:
         config = model.config.get_text_config()
         stop = model.generation_config.eos_token_id
         self.template = Template(self.family.processor)
-        device = model.get_input_embeddings().weight.device
-        self.device: str = device.type
+        self.device: str = model.get_input_embeddings().weight.device.type
         self.precision, self.backend = self.checkpoint.precision, self.checkpoint.backend
         self.layers: int = config.num_hidden_layers
         self.heads: int = config.num_attention_heads
@@ -48,7 +46,7 @@ class Engine:
         attention = model.get_decoder().layers[0].self_attn
         keys_and_values = self.layers * (attention.k_proj.out_features + attention.v_proj.out_features)
         self._bytes_per_token: int = (keys_and_values + config.hidden_size) * self._runner.activation_dtype.itemsize
-        self._scheduler = Scheduler[Sequence](choose_budget(device, self._bytes_per_token))
+        self._scheduler = Scheduler[Sequence](Budget())
         self._lock = threading.Lock()
         # While a step of background work runs. Setting it abandons that step.
         self._give_way: threading.Event | None = None

@@ -7,15 +7,12 @@ from typing import Any
 
 import torch
 
-from groundglass.engine.scheduler import Budget
 from groundglass.errors import SetupError
 from groundglass.settings import Backend, Precision, Settings
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 # The rest of each GPU is for keys, values and activations.
 _WEIGHTS_SHARE = 0.8
-# Of what the weights leave free.
-_CACHE_SHARE = 0.25
 
 
 def choose_device(setting: str) -> torch.device:
@@ -67,14 +64,6 @@ def choose_backend(settings: Settings, device: torch.device, compilable: bool) -
             f"{' or '.join(possible)}. OpenVINO runs SmolVLM and Idefics3 on x86 CPUs."
         )
     return settings.backend
-
-
-def choose_budget(device: torch.device, bytes_per_token: int) -> Budget:
-    """A GPU's step costs mostly the launches of its kernels, so it takes more work than a CPU's."""
-    if device.type != "cuda":
-        return Budget()
-    room = int(_CACHE_SHARE * torch.cuda.mem_get_info(device)[0] / bytes_per_token)
-    return Budget(sequences=256, prefill_tokens=4096, cache_tokens=max(Budget.cache_tokens, room))
 
 
 def keep_float32_exact() -> None:
