@@ -15,7 +15,7 @@ from groundglass.key_tokens import settles
 from groundglass.prompts import Question
 
 _MAX_QUESTION_CHARACTERS = 300
-# More would save little time, and long replies take memory by the square of their length.
+# Few, because a reply takes memory by the square of its length.
 _REPLIES_AT_ONCE = 4
 
 

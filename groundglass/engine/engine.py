@@ -220,6 +220,7 @@ def _advance[T](work: Work[T], generations: list[Generation] | None) -> Future[l
             # A future cannot raise it.
             return end
 
+    # Not `in_daemon_thread`: the program must not exit while PyTorch is running on it.
     thread = ThreadPoolExecutor(1, "groundglass-work")
     step = thread.submit(resume)
     thread.shutdown(wait=False)
