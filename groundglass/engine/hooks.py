@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import IntEnum
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate, pairwise, starmap
-from typing import Any
+from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -45,24 +46,37 @@ POOLED_ROLES = {
 Marks = list[tuple[int, Role]]
 
 
+class Sums(NamedTuple):
+    """One step's states, summed to the shape (chunks, roles, the taps side by side)."""
+
+    values: Tensor
+    widths: dict[Tap, int]
+
+    def of(self, chunk: int, taps: tuple[Tap, ...]) -> Tensor:
+        if taps == tuple(self.widths):
+            return self.values[chunk]
+        columns = _columns(self.widths)
+        return torch.cat([self.values[chunk, :, columns[tap]] for tap in taps], dim=1)
+
+
 class Pool:
     """One request's running sums: a row per role, and its taps side by side."""
 
     def __init__(self, sites: Sequence[Site]) -> None:
         self.sites = sites
-        self.taps: tuple[Tap, ...] = tuple(dict.fromkeys((site.component, site.layer) for site in sites))
+        self.taps: tuple[Tap, ...] = tuple(sorted({(site.component, site.layer) for site in sites}))
         self.roles = {role for site in sites for role in POOLED_ROLES[site.pooling]}
         self._counts: Counter[Role] = Counter()
-        self._widths: list[int] = []
+        self._widths: dict[Tap, int] = {}
         self._sums = torch.zeros(())
 
-    def add(self, sums: list[Tensor], marks: Marks) -> None:
+    def add(self, sums: Sums, chunk: int, marks: Marks) -> None:
         counts = Counter(role for _, role in marks)
         if counts[Role.LAST_ANSWER] and self._counts.pop(Role.LAST_ANSWER, 0):
             self._sums[Role.LAST_ANSWER] = 0
         self._counts += counts
-        self._widths = [part.shape[1] for part in sums]
-        self._sums = self._sums + torch.cat(sums, dim=1)
+        self._widths = {tap: sums.widths[tap] for tap in self.taps}
+        self._sums = self._sums + sums.of(chunk, self.taps)
 
     def start_from(self, prefix: Pool) -> None:
         self._counts, self._widths, self._sums = prefix._counts.copy(), prefix._widths, prefix._sums
@@ -73,10 +87,10 @@ class Pool:
             return {}
         sums, means, pooled = self._sums.cpu().numpy(), {}, {}
         for pooling in {site.pooling for site in self.sites}:
-            roles = list(POOLED_ROLES[pooling])
+            roles = POOLED_ROLES[pooling]
             count = max(1, sum(self._counts[role] for role in roles))
-            means[pooling] = np.asarray(sums[roles].sum(axis=0) / count, np.float32)
-        columns = dict(zip(self.taps, starmap(slice, pairwise(accumulate(self._widths, initial=0))), strict=True))
+            means[pooling] = reduce(add, (sums[role] for role in roles)) / count
+        columns = _columns(self._widths)
         for site in self.sites:
             mean = means[site.pooling][columns[site.component, site.layer]]
             pooled[site] = mean if site.head is None else mean.reshape(heads, -1)[site.head]
@@ -91,7 +105,7 @@ def recording(layers: Any, taps: Iterable[Tap], rows: Tensor) -> Iterator[dict[T
     def record(tap: Tap, _module: nn.Module, inputs: tuple[Tensor, ...], output: Any) -> None:
         # The heads' outputs exist apart only as the input of the output projection.
         states = inputs[0] if tap[0] is Component.HEADS else output
-        picked[tap] = states[0].index_select(0, rows.to(states.device))
+        picked[tap] = states.index_select(1, _on(states.device, rows))
 
     with ExitStack() as hooks:
         for tap in taps:
@@ -99,16 +113,23 @@ def recording(layers: Any, taps: Iterable[Tap], rows: Tensor) -> Iterator[dict[T
         yield picked
 
 
-def sum_by_role(picked: dict[Tap, Tensor], marks: Sequence[Marks], device: torch.device) -> dict[Tap, Tensor]:
-    """From a row for each mark of each chunk, to sums of shape (chunks, roles, width)."""
-    if not picked:
-        return {}
+def sum_by_role(picked: dict[Tap, Tensor], marks: Sequence[Marks], device: torch.device) -> Sums:
+    """From a row for each mark of each chunk."""
+    widths = {tap: picked[tap].shape[2] for tap in sorted(picked)}
     targets = [chunk * len(Role) + role for chunk, own in enumerate(marks) for _, role in own]
-    states = torch.cat([rows.to(device) for rows in picked.values()], dim=1)[: len(targets)].float()
+    states = torch.cat([_on(device, picked[tap]) for tap in widths], dim=2)[0, : len(targets)].float()
     sums = states.new_zeros(len(marks) * len(Role), states.shape[1])
     sums.index_add_(0, torch.tensor(targets, dtype=torch.long, device=device), states)
-    parts = sums.view(len(marks), len(Role), -1).split([rows.shape[1] for rows in picked.values()], dim=2)
-    return dict(zip(picked, parts, strict=True))
+    return Sums(sums.view(len(marks), len(Role), -1), widths)
+
+
+def _columns(widths: dict[Tap, int]) -> dict[Tap, slice]:
+    return dict(zip(widths, starmap(slice, pairwise(accumulate(widths.values(), initial=0))), strict=True))
+
+
+def _on(device: torch.device, tensor: Tensor) -> Tensor:
+    """After a layer has emptied the processor's caches, even a `to` that does nothing is slow."""
+    return tensor if tensor.device == device else tensor.to(device)
 
 
 def _module_at(layers: Any, tap: Tap) -> nn.Module:

@@ -74,15 +74,15 @@ class Runner:
                 accepted = owner.accepted(list(islice(choices, count)))
                 chunk.marks = owner.marks(trusted=max(0, len(accepted) - 1))
                 outcomes.append((owner, accepted, list(islice(log_probabilities, count))))
-        sums = sum_by_role(states, [chunk.marks for chunk in batch.chunks], self._device)
+        sums = sum_by_role(states, [chunk.marks for chunk in batch.chunks], self._device) if states else None
 
         for view, prefix in batch.new_prefixes.items():
             view.prefix = prefix
         for index, chunk in enumerate(batch.chunks):
             if chunk.continues:
                 chunk.pool.start_from(chunk.continues.pool)
-            if chunk.marks:
-                chunk.pool.add([sums[tap][index] for tap in chunk.pool.taps], chunk.marks)
+            if sums and chunk.marks:
+                chunk.pool.add(sums, index, chunk.marks)
         for sequence, accepted, of_expected in outcomes:
             sequence.advance(accepted, of_expected)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cache, cached_property
 
 
 class Component(StrEnum):
@@ -36,10 +37,15 @@ class Site:
             raise ValueError(f"Only the heads component has single heads, not {self.component}.")
 
     def __str__(self) -> str:
+        return self._name
+
+    @cached_property
+    def _name(self) -> str:
         name = f"{self.component}.{self.layer}.{self.pooling}"
         return name if self.head is None else f"{name}.{self.head}"
 
     @classmethod
+    @cache
     def parse(cls, name: str) -> Site:
         component, layer, pooling, *head = name.split(".")
         return cls(Component(component), int(layer), Pooling(pooling), *map(int, head))
