@@ -15,6 +15,7 @@ from groundglass import Settings
 from groundglass.answers import normalise
 from groundglass.commands import format_table
 from groundglass.data.groups import ImageGroup, read_dataset
+from groundglass.engine.hardware import choose_device
 from groundglass.probes.measures import Resamples, figure
 
 
@@ -45,7 +46,7 @@ def main() -> None:
 
 
 def _plain(precision: str, groups: list[ImageGroup]) -> Iterator[str]:
-    plain = Plain(Settings().model, precision)
+    plain = Plain(Settings().model, precision, str(choose_device(Settings().device)))
     for group in tqdm(groups, f"plain {precision}", unit="image"):
         yield from plain.answer(group.pictures()[0].pixels, list(group.questions))
 

@@ -17,7 +17,7 @@ _forward = nn.Linear.forward
 def bfloat16_anywhere() -> Iterator[None]:
     """One difference remains: OpenVINO keeps float32 between the tower's products, where it would use bfloat16."""
     capabilities = torch.cpu.get_capabilities()
-    if capabilities.get("avx512_bf16"):
+    if capabilities.get("avx512_bf16") or torch.cuda.is_available():
         yield
         return
     print("bfloat16 is emulated")
