@@ -1,6 +1,7 @@
 """Runs the model on everything that the labels of one image need, or of several that are shown together."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from groundglass.engine.engine import Engine
 from groundglass.engine.request import Generation, Request, Scene, Work
@@ -36,9 +37,13 @@ class Labeller:
         """The request that serving would make."""
         return self.engine.ask(scene, question, LABELLED_TOKENS[question.style], self.sites)
 
-    def serve(self, pictures: Sequence[Picture], questions: Sequence[Question]) -> list[Generation]:
-        scene = self.show(pictures)
-        return self.engine.generate(self.ask(scene, question) for question in questions)
+    def serve(self, pictures: Sequence[Picture], likely_replies: dict[Question, str]) -> list[Generation]:
+        """The answers are the model's own. One that is the likely reply takes one pass, however long it is."""
+        scene, tokens = self.show(pictures), self.engine.template.tokens
+        # A draft's last token is never read by the model, so this one only makes room for the answer's end.
+        return self.engine.generate(
+            replace(self.ask(scene, question), draft=[*tokens(reply), 0]) for question, reply in likely_replies.items()
+        )
 
     def observe(self, pictures: Sequence[Picture], questions: Sequence[Question], variants: bool = True) -> Observed:
         return self.engine.run(self.observing(pictures, questions, variants))
@@ -60,4 +65,4 @@ class Labeller:
         rng = seeded_rng(digest, "content_free" if content_free else "sparse", self.strengths.seed)
         kinds = CONTENT_FREE_KINDS if content_free else SPARSE_KINDS
         kind = kinds[rng.integers(len(kinds))]
-        return kind, self.serve([Picture(draw(kind, rng))], [question])[0]
+        return kind, self.serve([Picture(draw(kind, rng))], {question: ""})[0]

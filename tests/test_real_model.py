@@ -115,6 +115,21 @@ def test_labelling_and_serving_give_the_same_scores(monitor):
     assert served.answer == "a flower"
 
 
+def test_likely_reply_saves_steps_and_changes_nothing(monitor, monkeypatch):
+    engine, question, steps = monitor.engine, Question("Describe this image in one sentence.", style="free"), []
+    labeller = Labeller(engine, sites_of(monitor.bundle.probes.feature_names), Strengths(), Judge("unused"))
+    scene, step = labeller.show([Picture(FLOWER)]), engine._runner.step
+    [plain] = engine.generate([labeller.ask(scene, question)])
+    monkeypatch.setattr(labeller, "show", lambda _: scene)
+    monkeypatch.setattr(engine._runner, "step", lambda batch: steps.append(1) or step(batch))
+    for likely, at_once in ((plain.pieces, True), ([*plain.pieces[:-4], " zebra"], False)):
+        steps.clear()
+        [made] = labeller.serve([], {question: "".join(likely)})
+        assert (made.tokens, len(steps) == 1) == (plain.tokens, at_once)
+        for site, state in plain.activations.items():
+            np.testing.assert_allclose(made.activations[site], state, atol=1e-3 * state.std())
+
+
 def test_readme_curl_under_default_settings(client):
     readme = (Path(__file__).parents[1] / "README.md").read_text()
     [script] = [block for block in re.findall(r"```sh\n(.*?)```", readme, re.DOTALL) if "curl" in block]

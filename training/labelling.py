@@ -158,7 +158,7 @@ def _observe(
 ) -> Observed:
     """An archived observation stands only if the model still gives its answer."""
     known = [seen for seen in questions.values() if seen]
-    served = labeller.serve(pictures, [seen.question for seen in known]) if known else []
+    served = labeller.serve(pictures, {seen.question: "".join(seen.pieces) for seen in known}) if known else []
     found = {
         seen.question: (seen, made) for seen, made in zip(known, served, strict=True) if seen.pieces == made.pieces
     }
