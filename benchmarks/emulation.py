@@ -17,7 +17,7 @@ _forward = nn.Linear.forward
 def bfloat16_anywhere() -> Iterator[None]:
     """One difference remains: OpenVINO keeps float32 between the tower's products, where it would use bfloat16."""
     capabilities = torch.cpu.get_capabilities()
-    if capabilities.get("avx512_bf16") or torch.cuda.is_available():
+    if capabilities.get("avx512_bf16"):
         yield
         return
     print("bfloat16 is emulated")
@@ -40,7 +40,7 @@ class _RoundingPacked(packed_linear.PackedLinear):
 
 
 def _rounding_forward(layer: nn.Linear, rows: Tensor) -> Tensor:
-    if rows.dtype != torch.bfloat16:
+    if rows.dtype != torch.bfloat16 or not rows.is_cpu:
         return _forward(layer, rows)
     if not hasattr(layer, "rounding"):
         layer.rounding = _RoundingPacked(layer)
