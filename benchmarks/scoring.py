@@ -51,7 +51,7 @@ def main() -> None:
     layers = Stopwatch([*model.get_decoder().layers, model.get_output_embeddings()])
     seconds, laps, drifts = np.empty((len(asked), 2)), [], []
     for index, ((view, question), together) in enumerate(zip(asked, batched, strict=True)):
-        pair = {}
+        pair: dict[bool, list[float]] = {}
         for scored in (False, True) if index % 2 else (True, False):
             layers.laps = pair[scored] = []
             started = perf_counter()
