@@ -16,6 +16,7 @@ from groundglass.answers import normalise
 from groundglass.commands import format_table
 from groundglass.data.groups import ImageGroup, read_dataset
 from groundglass.engine.hardware import choose_device
+from groundglass.probes.card import with_interval
 from groundglass.probes.measures import Resamples, figure
 
 
@@ -39,9 +40,9 @@ def main() -> None:
     rows = [[f"{len(asked)} questions, {len(groups)} images", "differ from float32", "accuracy", "its change (95%)"]]
     for name, answers in runs.items():
         gain = (answers == truth).astype(float) - (exact == truth)
-        change = figure(Resamples(images).mean(gain)).interval or ()
+        change = figure(Resamples(images).mean(gain))
         shares = (f"{share.mean():.1%}" for share in (answers != exact, answers == truth))
-        rows.append([name, *shares, " to ".join(f"{bound:+.1%}" for bound in change)])
+        rows.append([name, *shares, with_interval(change, "+.1%")])
     print(format_table(rows))
 
 

@@ -10,7 +10,7 @@ from benchmarks.emulation import bfloat16_anywhere
 from groundglass import Monitor
 from groundglass.commands import format_table
 from groundglass.data.groups import read_dataset
-from groundglass.probes.features import extract_features, sites_of
+from groundglass.probes.features import extract_features
 from groundglass.probes.measures import auroc, calibration_error
 from groundglass.probes.scores import Scores
 from training.labelling import keep_labelled, make_labeller
@@ -38,7 +38,7 @@ def main() -> None:
     rows = [[f"{len(labels)} questions, {len(groups)} images", *figures]]
     for name in arguments.hardware:
         with bfloat16_anywhere():
-            answered = answer_as(name, groups, sites_of(probes.feature_names))
+            answered = answer_as(name, groups, probes.sites)
             scores = np.array([probes.score(extract_features(*each)) for each in answered])
         rows.append([name])
         for label, score in zip(labels.T, scores.T, strict=True):

@@ -11,7 +11,8 @@ import numpy as np
 from groundglass import Monitor
 from groundglass.commands import format_table
 from groundglass.data.groups import read_dataset
-from groundglass.probes.features import extract_features, sites_of
+from groundglass.probes.card import with_interval
+from groundglass.probes.features import extract_features
 from groundglass.probes.measures import Resamples, figure
 
 
@@ -40,7 +41,7 @@ def main() -> None:
     arguments = parser.parse_args()
     monitor = Monitor()
     engine, probes = monitor.engine, monitor.store.load_serving(monitor.target).probes
-    sites, model = sites_of(probes.feature_names), engine.family.model
+    sites, model = probes.sites, engine.family.model
 
     groups = read_dataset(arguments.data, arguments.limit).groups
     views = [engine.view(group.pictures()[0].pixels) for group in groups]
@@ -55,7 +56,7 @@ def main() -> None:
         for scored in (False, True) if index % 2 else (True, False):
             layers.laps = pair[scored] = []
             started = perf_counter()
-            request = engine.ask(view, question, sites=sites_of(probes.feature_names) if scored else ())
+            request = engine.ask(view, question, sites=probes.sites if scored else ())
             [alone] = engine.generate([request])
             scores = probes.read(extract_features(question, alone))[:2] if scored else None
             seconds[index, int(scored)] = perf_counter() - started
@@ -68,13 +69,12 @@ def main() -> None:
     print(f"Score drift, 99th percentile: {np.quantile(drifts, 0.99):.2g}")
     print(f"Without scores: {1000 * seconds[:, 0].mean():.0f} ms")
     added = seconds[:, 1] - seconds[:, 0]
-    rows = [["Scores add", "ms", "share", "95% interval"]]
+    resamples = Resamples(np.array([group.digest for group in groups for _ in group.questions]))
+    rows = [["Scores add", "ms", "share (95%)"]]
     # The layers do the same work either way, and their time varies by ten times what the scores cost.
     for name, cost in {"in all": added, "outside the layers": added - laps}.items():
-        shares = cost / seconds[:, 0].mean()
-        interval = figure(Resamples(np.arange(len(asked)).astype(str)).mean(shares)).interval or ()
-        bounds = " to ".join(f"{bound:.2%}" for bound in interval)
-        rows.append([name, f"{1000 * cost.mean():.2f}", f"{shares.mean():.2%}", bounds])
+        share = figure(resamples.mean(cost) / resamples.mean(seconds[:, 0]))
+        rows.append([name, f"{1000 * cost.mean():.2f}", with_interval(share, ".2%")])
     print(format_table(rows))
 
 

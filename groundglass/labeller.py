@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from groundglass.engine.engine import Engine
-from groundglass.engine.request import Generation, Request, Scene, Work
+from groundglass.engine.request import FILLER, Generation, Request, Scene, Work
 from groundglass.engine.sites import Site
 from groundglass.examination import Examination, Served
 from groundglass.images import Picture
@@ -40,9 +40,9 @@ class Labeller:
     def serve(self, pictures: Sequence[Picture], likely_replies: dict[Question, str]) -> list[Generation]:
         """The answers are the model's own. One that is the likely reply takes one pass, however long it is."""
         scene, tokens = self.show(pictures), self.engine.template.tokens
-        # A draft's last token is never read by the model, so this one only makes room for the answer's end.
         return self.engine.generate(
-            replace(self.ask(scene, question), draft=[*tokens(reply), 0]) for question, reply in likely_replies.items()
+            replace(self.ask(scene, question), draft=[*tokens(reply), FILLER])
+            for question, reply in likely_replies.items()
         )
 
     def observe(self, pictures: Sequence[Picture], questions: Sequence[Question], variants: bool = True) -> Observed:
@@ -65,4 +65,5 @@ class Labeller:
         rng = seeded_rng(digest, "content_free" if content_free else "sparse", self.strengths.seed)
         kinds = CONTENT_FREE_KINDS if content_free else SPARSE_KINDS
         kind = kinds[rng.integers(len(kinds))]
-        return kind, self.serve([Picture(draw(kind, rng))], {question: ""})[0]
+        [generation] = self.engine.generate([self.ask(self.show([Picture(draw(kind, rng))]), question)])
+        return kind, generation

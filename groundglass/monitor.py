@@ -21,7 +21,7 @@ from groundglass.images.perturbations import Original, Strengths
 from groundglass.meaning import Judge
 from groundglass.prediction import Answer, Prediction, SeenImage, Verify, in_milliseconds
 from groundglass.probes.bundle import Bundle
-from groundglass.probes.features import extract_features, sites_of
+from groundglass.probes.features import extract_features
 from groundglass.probes.scores import Reading
 from groundglass.probes.store import Store
 from groundglass.probes.target import Target
@@ -160,7 +160,7 @@ class Monitor:
             pngs += [picture.to_png()] if job.audited or self.settings.records == "images" else []
             originals += [Original.of(picture, Strengths(), view.size)] if job.verify != "none" else []
         bundle = self.bundle
-        sites = sites_of(bundle.probes.feature_names) if views and bundle else ()
+        sites = bundle.probes.sites if views and bundle else ()
         request = engine.converse(conversation, views, decoding, sites, at_most=usual)
         work = (conversation, digests, seen, decoding, request.max_tokens, job.chat, job.verify)
         fingerprint = hashlib.sha256(ascii((self.identity, _version(bundle), work)).encode()).hexdigest()

@@ -21,7 +21,7 @@ from groundglass.labeller import Labeller
 from groundglass.meaning import Judge
 from groundglass.prediction import Departure
 from groundglass.priors import NULL_QUESTION, prior_harnessing
-from groundglass.probes.features import extract_features, sites_of
+from groundglass.probes.features import extract_features
 from groundglass.prompts import Question
 from tests.drawing import astronaut, encode, photograph
 from tests.image_cases import TWINS
@@ -106,7 +106,7 @@ def test_no_added_token_can_be_typed(monitor, reference):
 
 def test_labelling_and_serving_give_the_same_scores(monitor):
     probes, questions = monitor.bundle.probes, QUESTIONS[:2]
-    labeller = Labeller(monitor.engine, sites_of(probes.feature_names), Strengths(), Judge("unused"))
+    labeller = Labeller(monitor.engine, probes.sites, Strengths(), Judge("unused"))
     for question, (seen, generation) in zip(questions, labeller.observe([Picture(FLOWER)], questions), strict=True):
         served = monitor.predict(FLOWER, question.text, options=question.options)
         scores = probes.score(extract_features(question, generation))
@@ -117,7 +117,7 @@ def test_labelling_and_serving_give_the_same_scores(monitor):
 
 def test_likely_reply_saves_steps_and_changes_nothing(monitor, monkeypatch):
     engine, question, steps = monitor.engine, Question("Describe this image in one sentence.", style="free"), []
-    labeller = Labeller(engine, sites_of(monitor.bundle.probes.feature_names), Strengths(), Judge("unused"))
+    labeller = Labeller(engine, monitor.bundle.probes.sites, Strengths(), Judge("unused"))
     scene, step = labeller.show([Picture(FLOWER)]), engine._runner.step
     [plain] = engine.generate([labeller.ask(scene, question)])
     monkeypatch.setattr(labeller, "show", lambda _: scene)

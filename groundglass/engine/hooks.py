@@ -75,7 +75,7 @@ class Pool:
         if counts[Role.LAST_ANSWER] and self._counts.pop(Role.LAST_ANSWER, 0):
             self._sums[Role.LAST_ANSWER] = 0
         self._counts += counts
-        self._widths = {tap: sums.widths[tap] for tap in self.taps}
+        self._widths = self._widths or {tap: sums.widths[tap] for tap in self.taps}
         self._sums = self._sums + sums.of(chunk, self.taps)
 
     def start_from(self, prefix: Pool) -> None:

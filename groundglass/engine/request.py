@@ -14,6 +14,9 @@ from groundglass.engine.hooks import Pool
 from groundglass.engine.sites import Site
 from groundglass.engine.slots import Slots
 
+# Ends a draft or a guess. The model never reads that last token: it only makes room for one more prediction.
+FILLER = 0
+
 
 @dataclass
 class Prefix:

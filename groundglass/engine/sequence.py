@@ -4,10 +4,8 @@ from concurrent.futures import Future
 
 from groundglass.engine.guessing import repetition
 from groundglass.engine.hooks import Marks, Pool, Role
-from groundglass.engine.request import Choice, Generation, Request
+from groundglass.engine.request import FILLER, Choice, Generation, Request
 from groundglass.engine.slots import Slots
-
-_FILLER = 0
 
 
 class Sequence:
@@ -60,7 +58,7 @@ class Sequence:
         """One token for each prediction that the next step makes. All but the last are fed in on trust."""
         if self.answered:
             return []
-        return [*self._guess, _FILLER] if self.choices else self.request.draft or [_FILLER]
+        return [*self._guess, FILLER] if self.choices else self.request.draft or [FILLER]
 
     def marks(self, trusted: int | None = None) -> Marks:
         """The roles of the next tokens, if only the first `trusted` of the expected ones turn out right."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache, cached_property
+from functools import cached_property
 
 
 class Component(StrEnum):
@@ -45,7 +45,6 @@ class Site:
         return name if self.head is None else f"{name}.{self.head}"
 
     @classmethod
-    @cache
     def parse(cls, name: str) -> Site:
         component, layer, pooling, *head = name.split(".")
         return cls(Component(component), int(layer), Pooling(pooling), *map(int, head))

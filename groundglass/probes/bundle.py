@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
 import joblib
@@ -15,12 +15,10 @@ from pydantic import BaseModel, JsonValue
 from groundglass.errors import BundleError
 from groundglass.files import write_atomically
 from groundglass.probes.card import model_card
+from groundglass.probes.features import Features
 from groundglass.probes.metrics import Metrics
 from groundglass.probes.scores import Probes
 from groundglass.probes.target import Target
-
-if TYPE_CHECKING:
-    from groundglass.probes.features import Features
 
 BUNDLE_FORMAT = 2
 MANIFEST_FILE = "manifest.json"

@@ -1,15 +1,12 @@
 """Whether a request is like those that the probes were trained on."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from groundglass.prediction import Reason
-
-if TYPE_CHECKING:
-    from groundglass.probes.features import Features
+from groundglass.probes.features import Features
 
 REPLY_LENGTH, HAS_SYSTEM = "output.log_reply_length", "output.has_system"
 

@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from groundglass.answers import normalise
-from groundglass.engine.request import Generation
 from groundglass.engine.sites import Component, Pooling, Site
 from groundglass.key_tokens import is_prose, key_spans
 from groundglass.labels import log_odds
 from groundglass.prompts import Question
+
+# It would import PyTorch, which reading a bundle does not need.
+if TYPE_CHECKING:
+    from groundglass.engine.request import Generation
 
 CANDIDATE_LAYERS = 8
 

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from groundglass.probes.features import Features
+from groundglass.probes.features import Features
 
 
 @dataclass(frozen=True)

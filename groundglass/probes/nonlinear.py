@@ -1,14 +1,12 @@
 """The papers' nonlinear probes as plain arrays, each over one feature. Calibration is folded in."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-if TYPE_CHECKING:
-    from groundglass.probes.features import Features
+from groundglass.probes.features import Features
 
 
 @dataclass(frozen=True)

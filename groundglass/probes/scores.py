@@ -1,21 +1,21 @@
 """A bundle's probes together, and the two scores that they give."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from groundglass.engine.sites import Site
 from groundglass.prediction import Reason
 from groundglass.probes.familiarity import Familiarity, Subspace
+from groundglass.probes.features import Features, sites_of
 from groundglass.probes.linear import LinearProbe
 from groundglass.probes.nonlinear import Network, Trees
 from groundglass.probes.risk import Calibration
 from groundglass.probes.verifier import Values, Verifier
-
-if TYPE_CHECKING:
-    from groundglass.probes.features import Features
 
 Probe = LinearProbe | Network | Trees
 
@@ -61,6 +61,10 @@ class Probes:
     def feature_names(self) -> list[str]:
         parts = (self.consistency, self.mirage, self.content_free, self.familiarity)
         return sorted({name for part in parts for name in part.feature_names})
+
+    @cached_property
+    def sites(self) -> tuple[Site, ...]:
+        return sites_of(self.feature_names)
 
     def score(self, features: Features) -> Scores:
         return self._scores(features, expit(self.content_free.logit(features)))
