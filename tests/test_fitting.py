@@ -105,13 +105,42 @@ def test_no_row_is_scored_by_probes_that_saw_its_image():
 def test_ridge_predictions_equal_refits_without_each_image(monkeypatch):
     monkeypatch.setattr(ridge, "PENALTIES", (2,))
     table = planted(12).labelled("consistency")
-    features, y = {SIGNAL: table.features[SIGNAL]}, table.labels["log_odds.blind"]
-    fit = ridge.regress(features, {}, {"y": y}, table.images)["y"]
-    x, y, model = ridge.standardise(features)[0], (y - y.mean()) / y.std(), Ridge(2 * 16, fit_intercept=False)
-    np.testing.assert_allclose(fit.probe.logit(features), model.fit(x, y).predict(x), atol=1e-4)
+    hidden, y = {SIGNAL: table.features[SIGNAL]}, table.labels["log_odds.blind"]
+    known = {name: table.features[name] for name in OUTPUT_STATISTICS[:3]}
+    fit = ridge.regress(hidden, known, {"y": y}, table.images)["y"]
+    x, y = ridge.standardise(hidden)[0], (y - y.mean()) / y.std()
+    # So large that the penalty does not hold them back.
+    z = 1e5 * ridge.standardise(known)[0]
+
+    def added_by_hidden(seen, scored):
+        with_it, without = (Ridge(2 * 16).fit(own[seen], y[seen]).predict(own[scored]) for own in (np.c_[x, z], z))
+        return with_it - without
+
+    np.testing.assert_allclose(fit.probe.logit(table.features), added_by_hidden(..., ...), atol=1e-4)
     for image in set(table.images):
         own = table.images == image
-        np.testing.assert_allclose(fit.predictions[own], model.fit(x[~own], y[~own]).predict(x[own]))
+        np.testing.assert_allclose(fit.predictions[own], added_by_hidden(~own, own), atol=1e-6)
+
+
+def wide_noise(seed, images):
+    """More features than rows, as in a real build of under 200 images."""
+    rng = np.random.default_rng(seed)
+    known = {name: rng.normal(size=(4 * images, 1)) for name in OUTPUT_STATISTICS}
+    return {NOISE: rng.normal(size=(4 * images, 400))}, known, rng.normal(size=4 * images), np.arange(images).repeat(4)
+
+
+def test_left_out_predictions_from_wide_noise_say_nothing_of_their_targets():
+    correlations = []
+    for seed in range(5):
+        hidden, known, y, images = wide_noise(seed, 30)
+        correlations.append(np.corrcoef(ridge.regress(hidden, known, {"y": y}, images)["y"].predictions, y)[0, 1])
+    assert abs(np.mean(correlations)) < 0.15
+
+
+def test_statistic_that_one_image_alone_has_is_harmless():
+    hidden, known, y, images = wide_noise(0, 30)
+    known["output.has_system"] = 1.0 * (np.arange(len(y)) == 0)[:, None]
+    assert np.abs(ridge.regress(hidden, known, {"y": y}, images)["y"].predictions).max() < 2
 
 
 def test_departures_from_the_training_data_are_named():

@@ -56,16 +56,19 @@ def regress(
     rotated = x @ axes
     damping = 1 / (variances + x.shape[1] * np.array(PENALTIES)[:, None])
     coefficients = damping[:, :, None] * (rotated.T @ y)
-    residuals = y - rotated @ coefficients
+    residuals, unexplained = y - rotated @ coefficients, y.copy()
     order = np.argsort(images, kind="stable")
     for rows in np.split(order, np.unique(images[order], return_index=True)[1][1:]):
+        # The mean and `known` are fitted without the image too, or a light penalty would recover its targets from them.
+        remainder = (1 + 1e-9) * np.eye(len(rows)) - 1 / len(y) - z[rows] @ inverse[:, rows]
         leverage = (rotated[rows] * damping[:, None]) @ rotated[rows].T
-        residuals[:, rows] = np.linalg.solve(np.eye(len(rows)) - leverage, residuals[:, rows])
+        unexplained[rows] = np.linalg.solve(remainder, y[rows])
+        residuals[:, rows] = np.linalg.solve(remainder - leverage, residuals[:, rows])
 
     errors = np.square(residuals).mean(axis=1)
     fits = {}
     for column, (name, best) in enumerate(zip(targets, errors.argmin(axis=0), strict=True)):
         weights = axes @ coefficients[best, :, column]
         probe = as_probe(hidden | known, np.r_[weights, -explained @ weights] * scale, mean, 0)
-        fits[name] = Regression(probe, y[:, column] - residuals[best, :, column])
+        fits[name] = Regression(probe, unexplained[:, column] - residuals[best, :, column])
     return fits
