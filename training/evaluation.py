@@ -28,7 +28,7 @@ from training.rivals import best_statistic, rival_logits
 from training.table import CONTENT_FREE, FOLDS, SPARSE, Table
 
 # A file with fewer rows, or fewer of one class, is listed, but would only add noise to the mean.
-MIN_ROWS_IN_MEAN, MIN_CLASS_IN_MEAN = 50, 10
+MIN_ROWS_IN_MEAN, MIN_CLASS_IN_MEAN = 75, 10
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,12 @@ from training.reference import REFERENCE
 from training.stacking import Problem, correct, fit_stacked
 from training.table import FOLDS, Table
 
-# Against the output statistics' 1: the larger, the less the hidden states' weight is held back.
-STACKED_SCALE = 3
+# Of the output statistics, and of the hidden states: the larger, the less their weights are held back.
+SCALES = {"consistency": (0.3, 2), "mirage": (1, 3)}
 # Content-free images separate cleanly. Under the usual penalty, plain photographs would keep a share of their score.
 CONTENT_FREE_SCALE = 30
-# A refresh has few rows and a good start, so its corrections are held back hard.
-CORRECTING_STATISTIC_SCALE, CORRECTING_STACKED_SCALE = 0.1, 0.3
+# A refresh has few rows, and starts from probes that have weighed the statistics already.
+CORRECTING_SCALES = (0.1, 2)
 
 _CLASSES = {
     "consistency": {
@@ -69,12 +69,13 @@ def fit_score(training: Table, score: str, names: Sequence[str], parent: Probes 
     rows = training[training.real() if score == "mirage" else training.has(score)]
     # An undecided answer gets the benefit of the doubt. Left out, half of them would be flagged.
     problem = Problem(rows, np.nan_to_num(rows.labels[score]), _soft_targets(rows.labels, score), of_text)
+    statistic_scale, stacked_scale = CORRECTING_SCALES if parent else SCALES[score]
+    scaled = dict.fromkeys(statistics, statistic_scale)
     if not parent:
-        return fit_stacked(problem, dict.fromkeys(statistics, 1.0), STACKED_SCALE)
+        return fit_stacked(problem, scaled, stacked_scale)
     # Telling the old kind of request from the new lets the fit shift one and leave the other.
     problem.targets["retained"] = 1.0 * (rows.sources == REFERENCE)
-    held_back = dict.fromkeys(statistics, CORRECTING_STATISTIC_SCALE)
-    return correct(getattr(parent, score), problem, held_back, CORRECTING_STACKED_SCALE)
+    return correct(getattr(parent, score), problem, scaled, stacked_scale)
 
 
 def _kinds(names: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
