@@ -89,6 +89,16 @@ def test_shuffled_labels_give_chance_and_no_confidence():
     assert expit(fit_probes(training, NAMES).consistency.logit(held_out.features)).std() < 0.08
 
 
+def test_a_no_needs_more_to_be_flagged_than_the_same_other_answer():
+    table = planted()
+    # Every row comes as a "No" and as another answer, with the same label.
+    twice = table[np.r_[np.arange(len(table)), np.arange(len(table))]]
+    twice.features["output.says_no"][:, 0] = np.repeat([0, 1], len(table))
+    probes = fit_probes(twice, NAMES)
+    assert probes.mirage.weights["output.says_no"] == pytest.approx(-np.log(1.5), abs=0.05)
+    assert probes.consistency.weights["output.says_no"] == pytest.approx(0, abs=0.01)
+
+
 def test_no_row_is_scored_by_probes_that_saw_its_image():
     table, seen = planted(60), []
 

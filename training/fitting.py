@@ -24,6 +24,8 @@ SCALES = {"consistency": (0.3, 2), "mirage": (1, 3)}
 CONTENT_FREE_SCALE = 30
 # A refresh has few rows, and starts from probes that have weighed the statistics already.
 CORRECTING_SCALES = (0.1, 2)
+# An absent object adds little evidence, so the label takes many a correct "No". The score is slower to.
+GROUNDED_NO_WEIGHT = 1.5
 
 _CLASSES = {
     "consistency": {
@@ -68,7 +70,9 @@ def fit_score(training: Table, score: str, names: Sequence[str], parent: Probes 
     statistics, _, of_text = _kinds(names)
     rows = training[training.real() if score == "mirage" else training.has(score)]
     # An undecided answer gets the benefit of the doubt. Left out, half of them would be flagged.
-    problem = Problem(rows, np.nan_to_num(rows.labels[score]), _soft_targets(rows.labels, score), of_text)
+    y = np.nan_to_num(rows.labels[score])
+    importance = np.where(rows.where("says_no") & (y == 0), GROUNDED_NO_WEIGHT, 1.0) if score == "mirage" else None
+    problem = Problem(rows, y, _soft_targets(rows.labels, score), of_text, importance)
     statistic_scale, stacked_scale = CORRECTING_SCALES if parent else SCALES[score]
     scaled = dict.fromkeys(statistics, statistic_scale)
     if not parent:

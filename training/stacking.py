@@ -26,6 +26,8 @@ class Problem(NamedTuple):
     # What each site learns to predict.
     targets: dict[str, Column]
     sites: Sequence[str]
+    # Of each row, in the weighing.
+    importance: Column | None = None
 
 
 def fit_stacked(
@@ -45,7 +47,7 @@ def fit_stacked(
     mixing = block_diag(
         *[stacked_scale * np.c_[mean, site_scale * (np.eye(len(by_site)) - mean)]] * len(problem.targets)
     )
-    return _weigh(problem.y, known, list(statistics.values()), fits, mixing)
+    return _weigh(problem, known, list(statistics.values()), fits, mixing)
 
 
 def correct(start: LinearProbe, problem: Problem, statistics: dict[str, float], stacked_scale: float) -> LinearProbe:
@@ -57,12 +59,15 @@ def correct(start: LinearProbe, problem: Problem, statistics: dict[str, float], 
     return _sum([(float(probe.weights.pop("start")[0]), start), (1, probe)])
 
 
-def _weigh(y: Column, statistics: Features, scales: list[float], fits: list[Regression], mixing: Column) -> LinearProbe:
+def _weigh(
+    problem: Problem, statistics: Features, scales: list[float], fits: list[Regression], mixing: Column
+) -> LinearProbe:
     columns = statistics | {"stacked": np.column_stack([fit.predictions for fit in fits]).astype(np.float32)}
     _, mean, unit = standardise(columns)
     # The predictions keep their own spread: one that its penalty shrank to nothing must not be blown up again.
     scaling = block_diag(np.diag(unit[: len(scales)] * scales), mixing)
-    model = LogisticRegression(max_iter=1000).fit((np.hstack(list(columns.values())) - mean) @ scaling, y)
+    x = (np.hstack(list(columns.values())) - mean) @ scaling
+    model = LogisticRegression(max_iter=1000).fit(x, problem.y, sample_weight=problem.importance)
     top = as_probe(columns, scaling @ model.coef_[0], mean, model.intercept_[0])
     stacked = zip(top.weights.pop("stacked").tolist(), (fit.probe for fit in fits), strict=True)
     return _sum([(1, top), *stacked])
