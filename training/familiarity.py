@@ -1,11 +1,13 @@
 """Fits the test for requests that are unlike the training data."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from groundglass.probes.familiarity import REPLY_LENGTH, Familiarity, Subspace
+from groundglass.probes.measures import Rows
 from training.table import Table
 
 DIRECTIONS = 32
@@ -17,21 +19,25 @@ MIN_SYSTEM_PROMPTS = 50
 def fit_familiarity(real: Table, of_image: str, of_question: str) -> Familiarity:
     # A system prompt comes before the image, and so moves its states.
     _, distinct = np.unique(np.c_[real.images, real.where("has_system")], axis=0, return_index=True)
+    system = real.where("has_system")
+    knows_system_prompts = bool(system.sum() >= MIN_SYSTEM_PROMPTS)
     return Familiarity(
         _with_limit(real[distinct], of_image),
-        _with_limit(real, of_question),
+        # Among many plain questions, those under a system prompt would take most of the false alarms.
+        _with_limit(real, of_question, [system] if knows_system_prompts else []),
         float(real.features[REPLY_LENGTH].max()),
-        knows_system_prompts=bool(real.where("has_system").sum() >= MIN_SYSTEM_PROMPTS),
+        knows_system_prompts,
     )
 
 
-def _with_limit(table: Table, feature: str) -> Subspace:
+def _with_limit(table: Table, feature: str, also_within: Sequence[Rows] = ()) -> Subspace:
     """The limit comes from images that the directions were not fitted on, as a request's will be."""
     distances = np.empty(len(table))
     for validation in table.validation_folds():
         rows = {feature: table.features[feature][validation]}
         distances[validation] = _subspace(table.features[feature][~validation], feature).distance(rows)
-    limit = float(np.quantile(distances, 1 - FALSE_ALARMS, method="higher"))
+    parts = [distances, *(distances[rows] for rows in also_within)]
+    limit = max(float(np.quantile(part, 1 - FALSE_ALARMS, method="higher")) for part in parts)
     return replace(_subspace(table.features[feature], feature), limit=limit)
 
 
